@@ -1,0 +1,54 @@
+"""Write numerical code once, and run it on NumPy or inside a JAX trace.
+
+The sweeps and the solver take their array functions from `namespace` and their control flow from
+`loop` and `branch`. NumPy values get Python's own `while` and `if` (the host driver): nothing is
+compiled, and Ctrl-C works. JAX values get `lax.while_loop` and `lax.cond` (the traced driver).
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+# A NumPy or JAX array. Their stubs share no useful supertype, so shapes are given in docstrings.
+Array: TypeAlias = Any
+
+T = TypeVar("T")
+
+_HOST_TYPES = (np.ndarray, np.generic, bool, int, float, type(None))
+
+
+def is_jax(value: object) -> bool:
+    # The first test is ten times cheaper than the second, and settles the host's hot loops.
+    return not isinstance(value, _HOST_TYPES) and isinstance(value, jax.Array)
+
+
+def namespace(*arrays: object) -> Any:
+    """`jax.numpy` if any argument is a JAX array or tracer, and otherwise `numpy`."""
+    return jnp if any(map(is_jax, arrays)) else np
+
+
+def loop(running: Callable[[T], Array], advance: Callable[[T], T], state: T) -> T:
+    """Apply `advance` while `running(state)`."""
+    if any(map(is_jax, jax.tree.leaves(state))):
+        return lax.while_loop(running, advance, state)
+    while running(state):
+        state = advance(state)
+    return state
+
+
+def branch(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    """Run one of two costly alternatives. Under `vmap`, both run."""
+    if is_jax(condition):
+        return lax.cond(condition, if_true, if_false)
+    return if_true() if condition else if_false()
+
+
+def select(condition: Array, if_true: T, if_false: T) -> T:
+    """Choose between two pytrees that are already computed."""
+    if is_jax(condition):
+        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return if_true if condition else if_false
