@@ -1,0 +1,133 @@
+"""Convert a call's data and penalties, and check their shapes."""
+
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogit._boundary.arrays import as_array, column_names, first_true, is_sparse, locate
+from jaxlogit._boundary.policy import cast, is_host, is_traced, working_dtype
+from jaxlogit._xp import Array, namespace
+
+
+class Data(NamedTuple):
+    """A data set whose shapes agree. Its values are not checked: see `check_values`."""
+
+    X: Array  # (n, d), dense or `csr_array`; in `dtype`, unless it is dense and on the host
+    y: Array  # (n,), in `dtype` even when it holds class labels
+    weights: Array | None  # (n,)
+    offset: Array | None  # (n,), or (n, K) for K classes
+    dtype: np.dtype  # to compute in: float32 or float64
+    host: bool  # NumPy in, NumPy out
+    names: tuple[str, ...] | None  # of a data frame's columns
+
+
+def as_data(
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    offset: Any = None,
+    *,
+    n_classes: int | None = None,
+    also: Any = (),
+) -> Data:
+    """Convert the data without reading it. A dense X on the host is neither copied nor cast.
+
+    `also` is a pytree of the call's other arguments, which count towards NumPy or JAX rules.
+    """
+    if n_classes is not None and not (isinstance(n_classes, numbers.Integral) and n_classes >= 2):
+        raise ValueError(f"n_classes must be a plain integer of at least 2, not {n_classes!r}.")
+    if y is None:
+        raise ValueError("y is None. Pass one label for each row of X.")
+    matrix = _as_matrix(X)
+    n = matrix.shape[0]
+    labels = _as_rows("y", y, (n,))
+    row_weights = _as_rows("weights", weights, (n,))
+    row_offset = _as_rows("offset", offset, (n,) if n_classes is None else (n, n_classes))
+    check_aligned(X=X, y=y, weights=weights, offset=offset)
+
+    host = is_host(matrix, labels, row_weights, row_offset, also)
+    dtype = working_dtype(matrix.dtype, host)
+    return Data(
+        X=matrix if host and isinstance(matrix, np.ndarray) else cast(matrix, dtype, host),
+        y=cast(labels, dtype, host),
+        weights=None if row_weights is None else cast(row_weights, dtype, host),
+        offset=None if row_offset is None else cast(row_offset, dtype, host),
+        dtype=dtype,
+        host=host,
+        names=column_names(X),
+    )
+
+
+def as_penalty(name: str, value: Any, d: int) -> Array:
+    """A float, or an array of shape () or (d,). Concrete values must be finite and not negative."""
+    if type(value) in (float, int) and 0 <= value < math.inf:
+        return float(value)
+    penalty = as_array(name, value)
+    if penalty.shape not in ((), (d,)):
+        raise ValueError(
+            f"{name} has shape {penalty.shape}, but X has {d} columns. "
+            "Pass one number, or one for each column."
+        )
+    if not is_traced(penalty):
+        values = np.asarray(penalty)
+        bad = ~np.isfinite(values) | (values < 0)
+        if bad.any():
+            index = first_true(bad)
+            raise ValueError(
+                f"{locate(name, index)} is {values[index]}. "
+                "A penalty must be finite and not negative; 0 switches it off."
+            )
+    return penalty
+
+
+def check_aligned(**arguments: Any) -> None:
+    """Rows are matched by position, so pandas arguments of one length must share their index."""
+    tables = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
+    for name, index in tables[1:]:
+        first, expected = tables[0]
+        if not index.equals(expected):
+            pairs = enumerate(zip(index, expected, strict=True))
+            row = next((i for i, (a, b) in pairs if str(a) != str(b)), 0)
+            raise ValueError(
+                f"{name} and {first} have different indexes: at position {row}, {name} has "
+                f"{index[row]} and {first} has {expected[row]}. Align them with "
+                f"`{name}.loc[{first}.index]`, or match by position with `{name}.to_numpy()`."
+            )
+
+
+def _as_matrix(X: Any) -> Array:
+    matrix = as_array("X", X)
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"X has shape {matrix.shape}, but must be (rows, features). "
+            "For a stack of data sets, use `fit_many` or `jax.vmap`."
+        )
+    if matrix.shape[0] == 0:
+        raise ValueError(f"X is empty, with shape {matrix.shape}. Pass at least one row.")
+    return matrix
+
+
+def _as_rows(name: str, value: Any, shape: tuple[int, ...]) -> Array | None:
+    """One entry for each row. A column is flattened, and one weight or offset is repeated."""
+    if value is None:
+        return None
+    array = as_array(name, value)
+    if is_sparse(array):
+        array = array.toarray()
+    if array.shape == shape:
+        return array
+    if array.shape == (*shape, 1):
+        return array[..., 0]
+    if array.shape == () and name != "y":
+        return namespace(array).full(shape, array)
+    if name == "y" and array.ndim == 2 and len(array) == shape[0]:
+        remedy = "For one-hot labels, pass `y.argmax(axis=1)`; for several targets, use `fit_many`."
+    else:
+        remedy = f"Pass one value for each row{' and class' if len(shape) == 2 else ''}."
+    raise ValueError(
+        f"{name} has shape {array.shape}, but X has {shape[0]} rows, so it must be {shape}. {remedy}"
+    )
