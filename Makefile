@@ -1,0 +1,28 @@
+# Each target sets up what it needs in .venv. For a GPU: make demo EXTRAS=cuda
+PYTHON ?= python3
+EXTRAS ?=
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/with-core $(EXTRAS:%=.venv/with-%)
+	$(BIN)/python -m jaxlogit
+
+test: .venv/with-test $(EXTRAS:%=.venv/with-%)
+	$(BIN)/python -m pytest -n 2
+
+lint: .venv/with-test .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/with-core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

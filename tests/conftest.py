@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+# Test workers share one GPU, so none may reserve most of its memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# For the sharding tests, which use jax.devices("cpu") whatever the default device is.
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data beside the checkout."""
+    path = Path(__file__).resolve().parents[2] / "shared"
+    if not path.is_dir():
+        pytest.skip("../shared is absent")
+    return path
+
+
+@pytest.fixture(params=["float32", "float64"])
+def jax_dtype(request):
+    """Run a test in each of JAX's two precision modes."""
+    with jax.enable_x64(request.param == "float64"):
+        yield np.dtype(request.param)
