@@ -1,5 +1,39 @@
 """Logistic regression for researchers, on JAX."""
 
+from jaxlogit import datasets
+from jaxlogit._compare import GradientComparison, compare_gradients
+from jaxlogit._functions import (
+    analytic_gradient,
+    analytic_hessian,
+    gradient_step,
+    log_likelihood,
+    log_odds,
+    logits,
+    negative_log_likelihood,
+    predict,
+    predict_proba,
+    sigmoid,
+)
+from jaxlogit._model.descent import Training
 from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._train import train
 
-__all__ = ["Params", "SoftmaxParams"]
+__all__ = [
+    "GradientComparison",
+    "Params",
+    "SoftmaxParams",
+    "Training",
+    "analytic_gradient",
+    "analytic_hessian",
+    "compare_gradients",
+    "datasets",
+    "gradient_step",
+    "log_likelihood",
+    "log_odds",
+    "logits",
+    "negative_log_likelihood",
+    "predict",
+    "predict_proba",
+    "sigmoid",
+    "train",
+]

@@ -3,7 +3,7 @@
 from jaxlogit._boundary.arrays import as_array, is_sparse
 from jaxlogit._boundary.checks import check_finite, check_values
 from jaxlogit._boundary.data import Data, as_data, as_penalty, check_aligned
-from jaxlogit._boundary.policy import call_jax, cast, is_host, is_traced, working_dtype
+from jaxlogit._boundary.policy import call_jax, cast, is_host, is_traced, is_tracing, working_dtype
 
 __all__ = [
     "Data",
@@ -18,5 +18,6 @@ __all__ = [
     "is_host",
     "is_sparse",
     "is_traced",
+    "is_tracing",
     "working_dtype",
 ]

@@ -42,22 +42,23 @@ def as_data(
         raise ValueError("y is None. Pass one label for each row of X.")
     matrix = _as_matrix(X)
     n = matrix.shape[0]
-    labels = _as_rows("y", y, (n,))
-    row_weights = _as_rows("weights", weights, (n,))
-    row_offset = _as_rows("offset", offset, (n,) if n_classes is None else (n, n_classes))
+    labels = as_rows("y", y, (n,))
+    row_weights = as_rows("weights", weights, (n,))
+    row_offset = as_rows("offset", offset, (n,), () if n_classes is None else (n_classes,))
     check_aligned(X=X, y=y, weights=weights, offset=offset)
+    return settle(matrix, labels, row_weights, row_offset, column_names(X), also)
 
-    host = is_host(matrix, labels, row_weights, row_offset, also)
-    dtype = working_dtype(matrix.dtype, host)
-    return Data(
-        X=matrix if host and isinstance(matrix, np.ndarray) else cast(matrix, dtype, host),
-        y=cast(labels, dtype, host),
-        weights=None if row_weights is None else cast(row_weights, dtype, host),
-        offset=None if row_offset is None else cast(row_offset, dtype, host),
-        dtype=dtype,
-        host=host,
-        names=column_names(X),
-    )
+
+def settle(
+    X: Array, y: Array, weights: Array, offset: Array, names: tuple[str, ...] | None, also: Any
+) -> Data:
+    """Choose NumPy or JAX and the working dtype for arrays whose shapes agree."""
+    host = is_host(X, y, weights, offset, also)
+    dtype = working_dtype(X.dtype, host)
+    if not (host and isinstance(X, np.ndarray)):
+        X = cast(X, dtype, host)
+    y, weights, offset = (a if a is None else cast(a, dtype, host) for a in (y, weights, offset))
+    return Data(X, y, weights, offset, dtype, host, names)
 
 
 def as_penalty(name: str, value: Any, d: int) -> Array:
@@ -80,6 +81,21 @@ def as_penalty(name: str, value: Any, d: int) -> Array:
                 "A penalty must be finite and not negative; 0 switches it off."
             )
     return penalty
+
+
+def as_learning_rate(value: Any) -> Array:
+    """An array of shape (). A concrete rate must be finite and not negative."""
+    rate = as_array("learning_rate", value)
+    if rate.shape != ():
+        raise ValueError(
+            f"learning_rate has shape {rate.shape}. Pass one number, and `jax.vmap` over several."
+        )
+    if not is_traced(rate) and not 0 <= float(np.asarray(rate)) < math.inf:
+        raise ValueError(
+            f"learning_rate is {rate}, but must be finite and not negative: "
+            "the step already points downhill."
+        )
+    return rate
 
 
 def check_aligned(**arguments: Any) -> None:
@@ -111,11 +127,13 @@ def _as_matrix(X: Any) -> Array:
     return matrix
 
 
-def _as_rows(name: str, value: Any, shape: tuple[int, ...]) -> Array | None:
+def as_rows(
+    name: str, value: Any, rows: tuple[int, ...], classes: tuple[int, ...] = ()
+) -> Array | None:
     """One entry for each row. A column is flattened, and one weight or offset is repeated."""
     if value is None:
         return None
-    array = as_array(name, value)
+    array, shape = as_array(name, value), rows + classes
     if is_sparse(array):
         array = array.toarray()
     if array.shape == shape:
@@ -124,10 +142,8 @@ def _as_rows(name: str, value: Any, shape: tuple[int, ...]) -> Array | None:
         return array[..., 0]
     if array.shape == () and name != "y":
         return namespace(array).full(shape, array)
-    if name == "y" and array.ndim == 2 and len(array) == shape[0]:
+    if name == "y" and rows and array.shape[:-1] == rows:
         remedy = "For one-hot labels, pass `y.argmax(axis=1)`; for several targets, use `fit_many`."
     else:
-        remedy = f"Pass one value for each row{' and class' if len(shape) == 2 else ''}."
-    raise ValueError(
-        f"{name} has shape {array.shape}, but X has {shape[0]} rows, so it must be {shape}. {remedy}"
-    )
+        remedy = f"Pass one value for each row{' and class' if classes else ''}."
+    raise ValueError(f"{name} has shape {array.shape}, but must be {shape} to match X. {remedy}")

@@ -23,12 +23,17 @@ with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
 
 
+def is_tracing() -> bool:
+    """Whether this call is inside `jit`, `grad`, `vmap` or another transform."""
+    return get_opaque_trace_state() != _NO_TRACE
+
+
 def is_host(*values: Any) -> bool:
     """Whether no trace is active and these pytrees hold no JAX array.
 
     Leave random keys out: they are always JAX arrays, so they say nothing about the data.
     """
-    return get_opaque_trace_state() == _NO_TRACE and not any(map(is_jax, jax.tree.leaves(values)))
+    return not is_tracing() and not any(map(is_jax, jax.tree.leaves(values)))
 
 
 def is_traced(*values: Any) -> bool:

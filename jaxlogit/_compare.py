@@ -1,0 +1,204 @@
+"""`compare_gradients`: the hand-derived gradient beside autodiff and finite differences."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxlogit._boundary import Data, as_array, call_jax, cast, check_finite, is_traced, is_tracing
+from jaxlogit._boundary.model_input import (
+    as_likelihood_input,
+    check_model_values,
+    class_count,
+    traceable_rows,
+)
+from jaxlogit._model import sums
+from jaxlogit._model.mesh import sums_over_rows
+from jaxlogit._model.products import map_entries
+from jaxlogit._model.sums import AnyParams, Rows
+from jaxlogit._xp import Array
+
+# Forward mode and finite differences read X for each entry, so a large model gets a spread of them.
+_PROBED_ENTRIES = 64
+_PRINTED_ROWS = 12
+_METHODS = ("hand-derived", "jax.grad", "forward mode", "finite diff.", "yours")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class GradientComparison:
+    """The result of `compare_gradients`. Print it for a table.
+
+    Each gradient is a flat vector in the order of `names`. Unprobed entries are NaN.
+    """
+
+    ok: Array  # whether every method agrees with the hand-derived gradient
+    gradients: dict[str, Array]  # by method
+    errors: dict[str, Array]  # each entry's gap to the hand-derived one, in tolerances
+    vanishes: Array  # whether the gradient is 0 within tolerance, where agreement shows little
+    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.ok):
+            return f"GradientComparison(ok={self.ok!r})"
+        methods = [method for method in _METHODS if method in self.gradients]
+        worst = np.max([self.errors[method] for method in methods[1:]], axis=0)
+        shown = sorted(np.argsort(worst <= 1, kind="stable")[:_PRINTED_ROWS])  # failures first
+        table = [["", *methods]]
+        table += [[self.names[j], *(_cell(self.gradients[m][j]) for m in methods)] for j in shown]
+        table += [["gap / tolerance", "", *(f"{self.errors[m].max():.2g}" for m in methods[1:])]]
+        width = max(len(row[0]) for row in table)
+        lines = [row[0].ljust(width) + "".join(cell.rjust(16) for cell in row[1:]) for row in table]
+
+        title = f"Gradient of the negative log-likelihood, in {self.gradients['jax.grad'].dtype}"
+        if len(shown) < len(self.names):
+            title += f" ({len(shown)} of {len(self.names)} entries)"
+        wrong = [method for method in methods[1:] if not self.errors[method].max() <= 1]
+        verdict = (
+            f"DISAGREES with the hand-derived sum: {', '.join(wrong)}" if wrong else "All agree."
+        )
+        if not wrong and self.vanishes:
+            verdict += " But the gradient is about 0 here, so compare away from the optimum too."
+        return "\n".join([title, *lines, verdict])
+
+
+def compare_gradients(
+    params: AnyParams,
+    X: Any,
+    y: Any,
+    *,
+    gradient: Callable[..., Any] | None = None,
+    weights: Any = None,
+    offset: Any = None,
+) -> GradientComparison:
+    """Check `analytic_gradient` against `jax.grad`, forward mode and central finite differences.
+
+    All sides run in one dtype. Each entry's tolerance is the rounding that its sum can gather:
+    a multiple of `eps * sum_i w_i |x_ij|`.
+
+    `gradient` is your own gradient of `negative_log_likelihood`, to check as well. It is called as
+    `gradient(params, X, y)`, with `weights=` and `offset=` if you gave them, and returns a pair
+    `(coef, intercept)` such as a `Params`.
+    """
+    params, data = as_likelihood_input(params, X, y, weights, offset)
+    if not is_tracing():
+        check_model_values(data, class_count(params))
+        check_finite("params.coef", params.coef)
+    yours = None if gradient is None else _call_users(gradient, params, data)
+    fields = call_jax(data.host, _compare, params, traceable_rows(data), yours)
+    return GradientComparison(*fields, names=_entry_names(params, data))
+
+
+def _call_users(gradient: Callable[..., Any], params: AnyParams, data: Data) -> AnyParams:
+    given = {"weights": data.weights, "offset": data.offset}
+    extras = {name: value for name, value in given.items() if value is not None}
+    X = cast(data.X, data.dtype, data.host)
+    result = call_jax(data.host, gradient, params, X, data.y, **extras)
+    parts = [as_array("gradient", part) for part in result] if isinstance(result, tuple) else []
+    if [part.shape for part in parts] != [part.shape for part in params]:
+        raise ValueError(
+            f"gradient must return a {type(params).__name__}, with coef of shape "
+            f"{params.coef.shape} and intercept of shape {params.intercept.shape}."
+        )
+    return type(params)(*(cast(part, data.dtype, data.host) for part in parts))
+
+
+@jax.jit
+@jax.numpy_rank_promotion("allow")
+@sums_over_rows
+def _compare(
+    params: AnyParams, rows: Rows, yours: AnyParams | None
+) -> tuple[Array, dict[str, Array], dict[str, Array], Array]:
+    reference = _flatten(sums.gradient(params, rows))
+    logit_sizes = _logit_sizes(params, rows)
+    tolerance = _rounding_of_sums(params, rows, logit_sizes)
+
+    size = len(reference)
+    probed = np.linspace(0, size - 1, min(size, _PROBED_ENTRIES)).round().astype(int)
+    forward, differences, their_error = lax.map(
+        functools.partial(_probe, params, rows, logit_sizes), probed
+    )
+    everywhere = np.arange(size)
+    candidates = {
+        "jax.grad": (everywhere, _flatten(jax.grad(sums.loss)(params, rows)), 0),
+        "forward mode": (probed, forward, 0),
+        "finite diff.": (probed, differences, their_error),
+    }
+    if yours is not None:
+        candidates["yours"] = (everywhere, _flatten(yours), 0)
+
+    gradients, errors = {"hand-derived": reference}, {}
+    for method, (entries, values, slack) in candidates.items():
+        gap = jnp.abs(values - reference[entries]) / (tolerance[entries] + slack)
+        gradients[method] = jnp.full_like(reference, jnp.nan).at[entries].set(values)
+        errors[method] = jnp.zeros_like(reference).at[entries].set(gap)
+    ok = jnp.stack([(gaps <= 1).all() for gaps in errors.values()]).all()
+    return ok, gradients, errors, (jnp.abs(reference) <= tolerance).all()
+
+
+def _logit_sizes(params: AnyParams, rows: Rows) -> Array:
+    """(n,): the size of the terms in each row's logits, which sets their rounding."""
+    sizes = jax.tree.map(lambda a: jnp.where(jnp.isinf(a), 0, jnp.abs(a)), (params, rows.offset))
+    total = sums.linear_predictor(sizes[0], map_entries(jnp.abs, rows.X), sizes[1])
+    return total if total.ndim == 1 else total.max(axis=0)
+
+
+def _rounding_of_sums(params: AnyParams, rows: Rows, logit_sizes: Array) -> Array:
+    eta, y, weights = sums.row_inputs(params, rows)
+    info = jnp.finfo(eta.dtype)
+    # Adding up n terms one by one gathers about sqrt(n) roundings.
+    adding = 8 + len(y) ** 0.5 / 2
+    from_logits = 8 * sums.likelihood_of(params).variance(eta) * logit_sizes
+    terms = weights * (adding + from_logits)
+    sizes = sums.pull_back(params, map_entries(jnp.abs, rows.X), terms)
+    return info.eps * _flatten(sizes) + info.tiny
+
+
+def _probe(
+    params: AnyParams, rows: Rows, logit_sizes: Array, entry: Array
+) -> tuple[Array, Array, Array]:
+    """One entry by forward mode and by central differences, and a bound on the latter's error."""
+    theta = _flatten(params)
+    unit = (jnp.arange(len(theta)) == entry).astype(theta.dtype)
+    direction = _unflatten(unit, params)
+    _, forward = jax.jvp(lambda at: sums.loss(at, rows), (params,), (direction,))
+
+    _, _, weights = sums.row_inputs(params, rows)
+    column = jnp.abs(jnp.atleast_2d(sums.linear_predictor(direction, rows.X))).max(axis=0)
+    reach = jnp.where(weights == 0, 0, column).max()
+    eps = jnp.finfo(theta.dtype).eps
+    centre = jnp.where(jnp.isinf(theta[entry]), 0, theta[entry])
+    # A move of the logits by cbrt(eps) balances truncation against rounding.
+    step = jnp.maximum(jnp.cbrt(eps) / jnp.where(reach > 0, reach, 1), 4 * eps * jnp.abs(centre))
+    above, below = (
+        sums.loss_terms(_unflatten(theta + sign * step * unit, params), rows) for sign in (1, -1)
+    )
+    rounding = 4 * eps * (above + weights * (1 + logit_sizes)).sum() / step
+    truncation = (step * reach) ** 2 * (weights * column).sum() / 6
+    return forward, (above - below).sum() / (2 * step), rounding + truncation
+
+
+def _flatten(params: AnyParams) -> Array:
+    """Class by class, intercept first: the order of `analytic_hessian`."""
+    return jnp.append(params.intercept[..., None], params.coef, axis=-1).ravel()
+
+
+def _unflatten(vector: Array, like: AnyParams) -> AnyParams:
+    matrix = vector.reshape(*like.intercept.shape, -1)
+    return type(like)(matrix[..., 1:], matrix[..., 0])
+
+
+def _entry_names(params: AnyParams, data: Data) -> tuple[str, ...]:
+    names = ("intercept", *(data.names or (f"coef[{j}]" for j in range(data.X.shape[1]))))
+    if (n_classes := class_count(params)) is None:
+        return names
+    return tuple(f"class {k}: {name}" for k in range(n_classes) for name in names)
+
+
+def _cell(value: Array) -> str:
+    return "-" if np.isnan(value) else f"{value:.8g}"

@@ -1,0 +1,207 @@
+"""The public model functions: pure, and safe under `jit`, `grad` and `vmap`.
+
+Host data is computed by NumPy, so nothing is compiled and X is not copied. JAX data goes through
+the same code, jitted. Values are searched for a cause only once a result is seen not to be finite.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxlogit._boundary import Data, as_array, cast, is_host, is_tracing, working_dtype
+from jaxlogit._boundary.arrays import first_true, locate
+from jaxlogit._boundary.data import as_learning_rate
+from jaxlogit._boundary.model_input import (
+    as_likelihood_input,
+    as_prediction_input,
+    check_model_values,
+    class_count,
+    traceable_rows,
+)
+from jaxlogit._likelihood import softmax
+from jaxlogit._model import rows as row_terms
+from jaxlogit._model import sums
+from jaxlogit._model.mesh import seedable
+from jaxlogit._model.sums import AnyParams, Rows
+from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._xp import Array, namespace
+
+P = TypeVar("P", Params, SoftmaxParams)
+
+
+def sigmoid(eta: Any) -> Array:
+    """`1 / (1 + exp(-eta))`, elementwise. Its derivatives are accurate in both tails.
+
+    >>> sigmoid([0.0, np.inf]).tolist()
+    [0.5, 1.0]
+    """
+    return _elementwise(row_terms.sigmoid, as_array("eta", eta))
+
+
+def log_odds(p: Any) -> Array:
+    """`log(p / (1 - p))`, elementwise: the inverse of `sigmoid`.
+
+    >>> log_odds([0.0, 0.5, 1.0]).tolist()
+    [-inf, 0.0, inf]
+    """
+    p = as_array("p", p)
+    if not is_tracing() and (outside := (p < 0) | (p > 1)).any():
+        index = first_true(np.asarray(outside))
+        raise ValueError(f"{locate('p', index)} is {np.asarray(p)[index]}, outside [0, 1].")
+    return _elementwise(row_terms.log_odds, p)
+
+
+def logits(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
+    """`intercept + x @ coef + offset` for each row `x` of X (..., d).
+
+    The result and `offset` are (...,) for `Params`, and (..., K) for `SoftmaxParams`.
+    """
+    return _predict_rows(_logits, *as_prediction_input(params, X, offset))
+
+
+def predict_proba(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
+    """`P(y = 1 | x)`, shape (...,); for `SoftmaxParams`, each class's probability, (..., K).
+
+    >>> predict_proba(Params(coef=[2.0], intercept=-2.0), [[1.0]]).tolist()
+    [0.5]
+    """
+    return _predict_rows(_probabilities, *as_prediction_input(params, X, offset))
+
+
+def predict(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
+    """The most probable label, as integers of shape (...,). Ties go to the lower label.
+
+    NaN parameters, the mark of a failed fit, raise a `ValueError`. Under a trace, rows whose logits
+    are NaN get the label -1.
+    """
+    params, data, leading = as_prediction_input(params, X, offset)
+    labels = _predict_rows(_labels, params, data, leading)
+    if not is_tracing() and (labels < 0).any():
+        raise ValueError(
+            "params give NaN logits, so there is no prediction. NaN parameters mark a fit that "
+            "failed: look at its `status`."
+        )
+    return labels
+
+
+def negative_log_likelihood(
+    params: AnyParams, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+) -> Array:
+    """`-sum_i w_i log P(y_i | x_i)`: a sum, not a mean, over the rows of X (..., d).
+
+    `y` and `weights` are (...,). For `Params`, `y` is in [0, 1] and a row's term is
+    `-y log p - (1 - y) log(1 - p)`. For `SoftmaxParams`, `y` holds the labels 0 to K - 1.
+    Bad values raise a `ValueError`; under a trace, the result and its derivatives are NaN.
+    """
+    return seedable(_evaluate(sums.loss, *as_likelihood_input(params, X, y, weights, offset)))
+
+
+def log_likelihood(
+    params: AnyParams, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+) -> Array:
+    """`sum_i w_i log P(y_i | x_i)`. See `negative_log_likelihood`."""
+    return -negative_log_likelihood(params, X, y, weights=weights, offset=offset)
+
+
+def analytic_gradient(params: P, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> P:
+    """The hand-derived gradient of `negative_log_likelihood`, in the form of `params`.
+
+    It is `sum_i w_i (p_i - y_i) x_i`, with `x_i0 = 1` for the intercept, and uses no autodiff.
+    For class k of a softmax, `y_i` is 1 where the label is k.
+    """
+    return _evaluate(sums.gradient, *as_likelihood_input(params, X, y, weights, offset))
+
+
+def analytic_hessian(
+    params: AnyParams, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+) -> Array:
+    """The hand-derived Hessian of `negative_log_likelihood`: (d + 1, d + 1), intercept first.
+
+    It is `sum_i w_i p_i (1 - p_i) x_i x_i'`, and uses no autodiff. For `SoftmaxParams` it is a
+    square matrix of K x K such blocks, and block (j, k) has `p_ij ([j = k] - p_ik)` in the sum.
+    """
+    return _evaluate(sums.hessian, *as_likelihood_input(params, X, y, weights, offset))
+
+
+def gradient_step(
+    params: P, X: Any, y: Any, *, learning_rate: Any, weights: Any = None, offset: Any = None
+) -> P:
+    """One step of the hand-derived update, `theta += learning_rate * sum_i w_i (y_i - p_i) x_i`.
+
+    This is ascent on the log-likelihood, and equally descent on its negative. The gradient is a sum
+    over rows, so a rate that works shrinks as rows are added.
+    """
+    rate = as_learning_rate(learning_rate)
+    start, data = as_likelihood_input(params, X, y, weights, offset, also=rate)
+    return _evaluate(_descend, start, data, cast(rate, data.dtype, data.host))
+
+
+def _descend(params: AnyParams, rows: Rows, rate: Array) -> AnyParams:
+    return jax.tree.map(lambda at, slope: at - rate * slope, params, sums.gradient(params, rows))
+
+
+def _logits(eta: Array) -> Array:
+    return eta.T
+
+
+def _probabilities(eta: Array) -> Array:
+    return row_terms.sigmoid(eta) if eta.ndim == 1 else softmax(eta).T
+
+
+def _labels(eta: Array) -> Array:
+    xp = namespace(eta)
+    if eta.ndim == 1:
+        return xp.where(xp.isnan(eta), -1, (eta > 0).astype(int))
+    return xp.where(xp.isnan(eta).any(axis=0), -1, eta.argmax(axis=0))
+
+
+def _predictor(params: AnyParams, rows: Rows) -> Array:
+    return sums.linear_predictor(params, rows.X, rows.offset)
+
+
+def _predict_rows(
+    link: Callable[[Array], Array], params: AnyParams, data: Data, leading: tuple[int, ...]
+) -> Array:
+    result = _call(link, data.host, _evaluate(_predictor, params, data))
+    return result if len(leading) == 1 else _scalar(result.reshape(leading + result.shape[1:]))
+
+
+def _evaluate(function: Callable[..., Any], params: AnyParams, data: Data, *extra: Array) -> Any:
+    """Run `function(params, rows, *extra)`, and name the bad value behind a bad result."""
+    rows = Rows(data.X, data.y, data.weights, data.offset) if data.host else traceable_rows(data)
+    result = _call(function, data.host, params, rows, *extra)
+    if not is_tracing() and not _call(_all_finite, data.host, result):
+        check_model_values(data, class_count(params))
+    return result
+
+
+def _all_finite(arrays: Any) -> Array:
+    leaves = jax.tree.leaves(arrays)
+    xp = namespace(*leaves)
+    return xp.array([xp.isfinite(leaf).all() for leaf in leaves]).all()
+
+
+def _elementwise(function: Callable[[Array], Array], values: Array) -> Array:
+    host = is_host(values)
+    return _scalar(_call(function, host, cast(values, working_dtype(values.dtype, host), host)))
+
+
+def _scalar(array: Array) -> Array:
+    """NumPy's convention: a result of shape () is a scalar."""
+    return array[()] if isinstance(array, np.ndarray) else array
+
+
+@functools.cache
+def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    # Shapes are checked by now, so broadcasting is safe even if the caller has forbidden it.
+    return jax.jit(jax.numpy_rank_promotion("allow")(function))
+
+
+def _call(function: Callable[..., Any], host: bool, *arguments: Any) -> Any:
+    if not host:
+        return _jitted(function)(*arguments)
+    with np.errstate(all="ignore"):  # as in JAX, inf and NaN pass without a warning
+        return function(*arguments)
