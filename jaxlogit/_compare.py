@@ -91,7 +91,7 @@ def compare_gradients(
         check_finite("params.coef", params.coef)
     yours = None if gradient is None else _call_users(gradient, params, data)
     fields = call_jax(data.host, _compare, params, traceable_rows(data), yours)
-    return GradientComparison(*fields, names=_entry_names(params, data))
+    return GradientComparison(*fields, _entry_names(params, data))
 
 
 def _call_users(gradient: Callable[..., Any], params: AnyParams, data: Data) -> AnyParams:
