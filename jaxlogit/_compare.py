@@ -90,8 +90,9 @@ def compare_gradients(
         check_model_values(data, class_count(params))
         check_finite("params.coef", params.coef)
     yours = None if gradient is None else _call_users(gradient, params, data)
-    fields = call_jax(data.host, _compare, params, traceable_rows(data), yours)
-    return GradientComparison(*fields, _entry_names(params, data))
+    rows = traceable_rows(data)
+    ok, gradients, errors, vanishes = call_jax(data.host, _compare, params, rows, yours)
+    return GradientComparison(ok, gradients, errors, vanishes, _entry_names(params, data))
 
 
 def _call_users(gradient: Callable[..., Any], params: AnyParams, data: Data) -> AnyParams:
