@@ -217,3 +217,21 @@ def test_penalties():
     ]:
         with pytest.raises(ValueError, match=message):
             as_penalty("l2", value, 2)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_fit_takes_every_kind_of_input(kind):
+    convert, dtype = KINDS[kind], np.float32 if kind in FLOAT32_KINDS else np.float64
+    result, clean = jl.fit(convert(X), convert(Y)), jl.fit(X.astype(dtype), Y)
+    assert type(result.coef) is np.ndarray and result.coef.dtype == dtype
+    assert_allclose(result.coef, clean.coef, atol=1000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("message", BAD_INPUT)
+def test_fit_names_bad_input(message):
+    with pytest.raises(ValueError, match=message):
+        jl.fit(**{"X": X, "y": Y} | BAD_INPUT[message])
+
+
+def test_the_demo_runs():
+    subprocess.run([sys.executable, "-W", "error", "-m", "jaxlogit"], check=True)
