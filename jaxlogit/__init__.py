@@ -2,6 +2,7 @@
 
 from jaxlogit import datasets
 from jaxlogit._compare import GradientComparison, compare_gradients
+from jaxlogit._fit import fit
 from jaxlogit._functions import (
     analytic_gradient,
     analytic_hessian,
@@ -16,17 +17,24 @@ from jaxlogit._functions import (
 )
 from jaxlogit._model.descent import Training
 from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._result import Fit
+from jaxlogit._status import ConvergenceError, SeparationError, Status
 from jaxlogit._train import train
 
 __all__ = [
+    "ConvergenceError",
+    "Fit",
     "GradientComparison",
     "Params",
+    "SeparationError",
     "SoftmaxParams",
+    "Status",
     "Training",
     "analytic_gradient",
     "analytic_hessian",
     "compare_gradients",
     "datasets",
+    "fit",
     "gradient_step",
     "log_likelihood",
     "log_odds",

@@ -8,9 +8,12 @@ separation test depends on that.
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from jax.tree_util import register_static
+
 from jaxlogit._xp import Array, namespace
 
 
+@register_static
 @dataclass(frozen=True)
 class Bernoulli:
     """Labels, or proportions, in [0, 1]."""
@@ -43,6 +46,7 @@ class Bernoulli:
         return xp.stack([xp.zeros_like(eta), eta])
 
 
+@register_static
 @dataclass(frozen=True)
 class Softmax:
     """Labels 0 to K - 1. A logit of -inf switches its class off."""

@@ -47,8 +47,8 @@ def branch(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]
     return if_true() if condition else if_false()
 
 
-def select(condition: Array, if_true: T, if_false: T) -> T:
-    """Choose between two pytrees that are already computed."""
+def choose(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    """`branch` for cheap alternatives: a trace computes both, and spares a GPU the wait."""
     if is_jax(condition):
-        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
-    return if_true if condition else if_false
+        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true(), if_false())
+    return if_true() if condition else if_false()

@@ -1,0 +1,80 @@
+"""The optimum of one problem."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+
+from jaxlogit._boundary import Data, as_data, is_sparse, is_tracing
+from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._report import report
+from jaxlogit._request import Settings, deliver, make_fit, make_request, per_column
+from jaxlogit._result import Fit
+from jaxlogit._solver.concrete import solve_concrete
+from jaxlogit._solver.implicit import solve_differentiable
+from jaxlogit._solver.problem import Inputs, Options
+from jaxlogit._status import Status
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    l2: Any = 0.0,
+    l1: Any = 0.0,
+    intercept: bool = True,
+    n_classes: int | None = None,
+    firth: bool = False,
+    init: Params | SoftmaxParams | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+) -> Fit:
+    """Minimise `-log_likelihood + sum(l1 * |coef|) + sum(l2 * coef**2) / 2`, on raw columns.
+
+    It works under `jit` and `vmap`, and can be differentiated with respect to the data and the
+    penalties. There, a failure is a `status` with NaN parameters instead of an error.
+
+    Args:
+        X: (n, d), with no column of ones. Dense, sparse, or a data frame. It sets the dtype.
+        y: (n,), labels or proportions in [0, 1]; with `n_classes`, integers from 0.
+        weights: (n,). A weight of k counts as k copies of the row.
+        offset: (n,), added to the logits; (n, K) with `n_classes`.
+        l2, l1: a number, or one for each column. `l2` is scikit-learn's `1 / C`.
+        intercept: whether to fit one. It is never penalised.
+        n_classes: fit the multinomial model, and return `SoftmaxParams`.
+        firth: Firth's bias-reduced estimate, which is finite under separation.
+        init: where to start.
+        tol: the distance from the optimum at which to stop, in standard errors. The default is
+            1e-3 in float64 and 1e-2 in float32; small problems are solved to the last digits.
+        max_steps: give up after this many steps.
+
+    Raises:
+        SeparationError: no finite optimum exists.
+        ConvergenceError: the optimum was not reached.
+        ValueError: the input is invalid.
+
+    Warns:
+        UserWarning: a column depends on earlier ones, or a class has no rows.
+    """
+    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l2, l1, init))
+    settings = Settings(intercept, n_classes, firth, tol, max_steps)
+    l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
+    inputs, options = make_request(data, l2, l1, init, settings)
+    if not data.host and is_tracing() and not is_sparse(data.X):
+        return dataclasses.replace(fit_traced(inputs, options), names=data.names)
+    return fit_concrete(inputs, options, data)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def fit_traced(inputs: Inputs, options: Options) -> Fit:
+    return make_fit(solve_differentiable(inputs, options), inputs, options)
+
+
+def fit_concrete(inputs: Inputs, options: Options, data: Data) -> Fit:
+    solution = solve_concrete(inputs, options)
+    report(solution, options, data)
+    result = deliver(make_fit(solution, inputs, options, data.names), data)
+    return dataclasses.replace(result, status=Status.CONVERGED)

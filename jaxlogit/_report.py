@@ -1,0 +1,79 @@
+"""Turn the status of a concrete fit into an error or a warning that says what to do."""
+
+import warnings
+
+import numpy as np
+
+from jaxlogit._boundary import Data, check_values
+from jaxlogit._request import to_params
+from jaxlogit._solver.problem import Options, Solution
+from jaxlogit._status import ConvergenceError, SeparationError, Status
+
+_MOST_NAMES = 10
+
+
+def report(solution: Solution, options: Options, data: Data) -> None:
+    """`solution` holds NumPy arrays."""
+    if solution.status == Status.CONVERGED:
+        _warn(solution, options, data)
+        return
+    if solution.status == Status.SEPARATED:
+        raise _separation_error(solution, options, data)
+    n_classes = options.likelihood.shape[0] if options.likelihood.shape else None
+    check_values(data, n_classes=n_classes)
+    if solution.status == Status.INVALID_INPUT:
+        raise ValueError(
+            "The data hold a NaN, an inf, a label out of range or a negative weight in rows that "
+            f"another process owns, or their sums overflow {data.dtype}. Check and rescale them."
+        )
+    if options.max_steps is not None and solution.n_steps >= options.max_steps:
+        cause = f"max_steps={options.max_steps} was too few. Raise it, or leave it out."
+    elif options.tol is not None:
+        cause = f"tol={options.tol:g} may be beyond the rounding of these data. Leave it out."
+    else:
+        cause = "the data are too near to separation or to dependence for float64. Raise l2."
+    raise ConvergenceError(
+        f"No optimum after {int(solution.n_steps)} steps: {cause} "
+        "This error's `.params` holds the last iterate.",
+        to_params(solution.theta.astype(data.dtype), options),
+    )
+
+
+def _warn(solution: Solution, options: Options, data: Data) -> None:
+    if solution.aliased.any():
+        warnings.warn(
+            f"Aliased: {_named(np.flatnonzero(solution.aliased), data)}. Each is constant or a "
+            "linear combination of earlier columns, so its coefficient is set to 0.",
+            stacklevel=5,
+        )
+    if options.likelihood.shape and (absent := np.isneginf(solution.theta[:, 0])).any():
+        warnings.warn(
+            f"No rows have class {np.flatnonzero(absent).tolist()}. The intercept of such a class "
+            "is -inf, and its probability 0.",
+            stacklevel=5,
+        )
+
+
+def _separation_error(solution: Solution, options: Options, data: Data) -> SeparationError:
+    shares, binary = solution.separating, not options.likelihood.shape
+    if not shares.any():
+        remedy = ", or pass firth=True for a finite estimate" if binary else ""
+        return SeparationError(
+            "y has only one class among the rows of positive weight, so the intercept has no "
+            f"finite optimum, whatever the penalty. Check the labels{remedy}."
+        )
+    order = np.argsort(-shares, kind="stable")
+    columns = order[shares[order] > 0.01 * shares.max()]
+    remedy = "firth=True or l2 > 0" if binary else "l2 > 0"
+    return SeparationError(
+        f"The classes are separated by {_named(columns, data)}: some rows are predicted perfectly "
+        f"as coefficients grow without bound, so no finite optimum exists. Pass {remedy} for a "
+        "finite estimate, or drop or merge those columns.",
+        tuple(columns.tolist()),
+    )
+
+
+def _named(columns: np.ndarray, data: Data) -> str:
+    names = [str(j) if data.names is None else repr(data.names[j]) for j in columns[:_MOST_NAMES]]
+    more = f" and {len(columns) - _MOST_NAMES} more" if len(columns) > _MOST_NAMES else ""
+    return f"column{'s' * (len(columns) > 1)} {', '.join(names)}{more}"

@@ -1,0 +1,154 @@
+"""Translate between a caller's arguments and the solver's inputs and solution."""
+
+import math
+import numbers
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jaxlogit._boundary import Data, as_penalty, cast, check_finite, is_sparse, is_traced
+from jaxlogit._boundary.model_input import as_params
+from jaxlogit._likelihood import Bernoulli, Softmax
+from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._result import Fit
+from jaxlogit._solver.plan import MOST_COLUMNS
+from jaxlogit._solver.problem import Inputs, Options, Solution
+from jaxlogit._status import Status
+from jaxlogit._sweeps.contract import Block
+from jaxlogit._xp import Array, is_jax, namespace
+
+T = TypeVar("T")
+
+_MOST_PARAMETERS = 2**26  # the solver keeps about 50 vectors of this length
+
+
+class Settings(NamedTuple):
+    """The options of `fit` that are not arrays."""
+
+    intercept: bool = True
+    n_classes: int | None = None
+    firth: bool = False
+    tol: float | None = None
+    max_steps: int | None = None
+
+
+def make_request(
+    data: Data, l2: Array, l1: Array, init: Any, settings: Settings
+) -> tuple[Inputs, Options]:
+    """Check that the arguments go together. Penalties come from `per_column`; batches may pass."""
+    d = data.X.shape[-1]
+    _check_settings(settings, d)
+    if is_sparse(data.X) and is_traced(data[1:4], l2, l1, init):
+        raise ValueError(
+            "A sparse X cannot be fitted under jit, vmap or grad. Call `fit` or `fit_many` "
+            "outside the transform, or pass `X.toarray()`."
+        )
+    if namespace(l2, l1) is not np and is_traced(l2, l1):
+        has_l1 = is_traced(l1) or bool(np.any(l1))
+        penalised, suspects = True, range(d if d <= MOST_COLUMNS else 0)
+    else:
+        has_l1 = bool(l1.any())
+        penalised = has_l1 or bool(l2.any())
+        suspects = _suspects(np.asarray(l2) + np.asarray(l1)) if penalised else range(d)
+    if settings.firth and (penalised or settings.n_classes):
+        raise ValueError(
+            "firth=True is for the binary model with no other penalty. "
+            "Drop `l1`, `l2` and `n_classes`, or use `l2` in place of `firth`."
+        )
+    if len(suspects) > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {len(suspects):,} unpenalised columns. Checking their rank needs a matrix of "
+            f"{8 * len(suspects) ** 2 / 1e9:,.1f} GB; the limit is {MOST_COLUMNS:,} columns. "
+            "Pass l2 > 0 or l1 > 0, which needs no such matrix."
+        )
+    likelihood = Bernoulli() if settings.n_classes is None else Softmax(int(settings.n_classes))
+    options = Options(
+        likelihood,
+        data.dtype,
+        suspects,
+        bool(settings.intercept),
+        bool(settings.firth),
+        settings.tol,
+        settings.max_steps,
+    )
+    start = None if init is None else _start(init, (*likelihood.shape, d), data)
+    return Inputs(Block(*data[:4]), l2, l1 if has_l1 else None, start), options
+
+
+def per_column(name: str, value: Any, data: Data) -> Array:
+    """A penalty as (d,): NumPy's unless it is traced, so that its zeros can be seen."""
+    d = data.X.shape[-1]
+    penalty = as_penalty(name, value, d)
+    if type(penalty) is not float and is_traced(penalty):
+        return jax.numpy.broadcast_to(penalty.astype(data.dtype), d)
+    return np.full(d, penalty, np.float64 if data.host else data.dtype)
+
+
+def make_fit(
+    solution: Solution, inputs: Inputs, options: Options, names: tuple[str, ...] | None = None
+) -> Fit:
+    """In the caller's dtype, with NaN for whatever did not converge. Batches may pass."""
+    xp, dtype, theta = namespace(solution.status), options.dtype, solution.theta
+    # A product, not a choice, so that derivatives are NaN too.
+    spoil = xp.where(solution.status == Status.CONVERGED, 1, np.nan).astype(theta.dtype)
+    theta = theta * spoil.reshape(spoil.shape + (1,) * (theta.ndim - spoil.ndim))
+    zeros = xp.zeros(solution.aliased.shape, dtype)
+    return Fit(
+        to_params(theta.astype(dtype), options),
+        solution.status,
+        solution.aliased,
+        (solution.objective * spoil).astype(dtype),
+        solution.n_steps,
+        zeros if inputs.l1 is None else zeros + inputs.l1.astype(dtype),
+        zeros + inputs.l2.astype(dtype),
+        options.intercept,
+        options.firth,
+        names,
+    )
+
+
+def deliver(result: T, data: Data) -> T:
+    """A result of NumPy arrays, as the kind of array that the caller gave, on the same device."""
+    if data.host:
+        return result
+    devices = data.X.devices() if is_jax(data.X) and data.X.committed else set()
+    return jax.device_put(result, devices.pop() if len(devices) == 1 else None)
+
+
+def to_params(theta: Array, options: Options) -> Params | SoftmaxParams:
+    kind = SoftmaxParams if options.likelihood.shape else Params
+    return kind(theta[..., 1:], theta[..., 0][()])
+
+
+def _suspects(penalty: np.ndarray) -> range | tuple[int, ...]:
+    unpenalised = (penalty == 0).any(axis=0) if penalty.ndim == 2 else penalty == 0
+    if unpenalised.all():
+        return range(len(unpenalised))
+    return tuple(unpenalised.nonzero()[0].tolist())
+
+
+def _check_settings(settings: Settings, d: int) -> None:
+    for name in ("intercept", "firth"):
+        if not isinstance(value := getattr(settings, name), bool | np.bool_):
+            raise ValueError(f"{name} must be True or False, not {value!r}.")
+    tol, max_steps = settings.tol, settings.max_steps
+    if tol is not None and not (isinstance(tol, numbers.Real) and 0 < float(tol) < math.inf):
+        raise ValueError(f"tol must be a positive number of standard errors, not {tol!r}.")
+    if max_steps is not None and not (isinstance(max_steps, int | np.integer) and max_steps > 0):
+        raise ValueError(f"max_steps must be a positive integer, not {max_steps!r}.")
+    if (size := (settings.n_classes or 1) * (d + 1)) > _MOST_PARAMETERS:
+        raise ValueError(
+            f"The model has {size:,} parameters, and the solver would need {400 * size / 1e9:,.0f} "
+            f"GB for them; the limit is {_MOST_PARAMETERS:,}. Use fewer columns or classes."
+        )
+
+
+def _start(init: Any, shape: tuple[int, ...], data: Data) -> Array:
+    params = as_params("init", init)
+    if params.coef.shape != shape:
+        raise ValueError(f"init.coef has shape {params.coef.shape}, but this model's is {shape}.")
+    if not is_traced(params):
+        check_finite("init.coef", params.coef)
+    coef, intercept = (cast(part, data.dtype, data.host) for part in params)
+    return namespace(coef).concatenate([intercept[..., None], coef], axis=-1)

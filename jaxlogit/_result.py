@@ -1,0 +1,93 @@
+"""The result of a fit, or of a batch of fits."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogit._boundary import is_traced
+from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._status import Status
+from jaxlogit._xp import Array
+
+_SHOWN_TERMS = 12
+
+
+def _static(default: Any) -> Any:
+    return field(default=default, metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """An optimum, or the reason for its absence. In a batch, every array has a leading axis.
+
+    Attributes:
+        params: NaN unless `status` is `CONVERGED`.
+        status: a `Status`; an integer array in a batch or under `jit`.
+        aliased: (d,), true for columns that depend on earlier ones. Their coefficients are 0.
+        objective: the negative log-likelihood plus the penalties, at the optimum.
+        n_steps: the steps taken on all rows.
+        l1, l2: (d,), the penalties.
+        has_intercept, firth: the options of the same meaning.
+        names: the columns' names, if X was a data frame.
+    """
+
+    params: Params | SoftmaxParams
+    status: Array
+    aliased: Array
+    objective: Array
+    n_steps: Array
+    l1: Array
+    l2: Array
+    has_intercept: bool = _static(True)
+    firth: bool = _static(False)
+    names: tuple[str, ...] | None = _static(None)
+
+    @property
+    def coef(self) -> Array:
+        return self.params.coef
+
+    @property
+    def intercept(self) -> Array:
+        return self.params.intercept
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """Some members of a batch."""
+        if np.ndim(self.status) == 0:
+            raise TypeError("This Fit is not a batch. Read `.coef`, `.intercept` or `.params`.")
+        return jax.tree.map(lambda array: array[index], self)
+
+    def __repr__(self) -> str:
+        if is_traced(self) or not hasattr(self.coef, "shape"):
+            return f"Fit(params={self.params!r}, status={self.status!r})"
+        status = np.asarray(self.status)
+        if status.ndim:
+            counts = (f"{n} {kind.name}" for kind in Status if (n := np.sum(status == kind)))
+            return f"Fit(batch of {' x '.join(map(str, status.shape))}: {', '.join(counts)})"
+        head = f"Fit({Status(int(status)).name} after {int(self.n_steps)} steps"
+        if status != Status.CONVERGED:
+            return head + ")"
+        return "\n".join([f"{head}, objective {float(self.objective):.8g})", *self._table()])
+
+    def _table(self) -> list[str]:
+        coef, intercept = np.asarray(self.coef), np.asarray(self.intercept)
+        values = np.column_stack([np.atleast_1d(intercept), np.atleast_2d(coef)]).T
+        labels = ["intercept", *(self.names or (f"x{j}" for j in range(coef.shape[-1])))]
+        notes = np.where(np.r_[False, self.aliased], "  (aliased)", "")
+        width, classes = max(map(len, labels[:_SHOWN_TERMS])), _SHOWN_TERMS // 2
+        lines = [
+            f"  {label:<{width}}{''.join(f' {v:12.6g}' for v in row[:classes])}"
+            f"{' ...' if len(row) > classes else ''}{note}"
+            for label, row, note in zip(labels[:_SHOWN_TERMS], values, notes, strict=False)
+        ]
+        if len(labels) > _SHOWN_TERMS:
+            lines.append(f"  ... and {len(labels) - _SHOWN_TERMS} more columns")
+        if absent := np.flatnonzero(np.isneginf(intercept)).tolist():
+            lines.append(f"  classes with no rows: {absent}")
+        return lines

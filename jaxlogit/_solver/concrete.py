@@ -1,0 +1,101 @@
+"""The host driver: solve concrete data where they lie, and look closer only after a failure.
+
+A float32 verdict is never the last word here. Whatever float32 cannot settle is summed again in
+float64, block by block.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+from scipy.sparse import issparse
+
+from jaxlogit._solver.plan import is_small
+from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
+from jaxlogit._solver.screening import gains_from_screening, solve_screened
+from jaxlogit._solver.small import attempt_tiny, is_tiny
+from jaxlogit._solver.strategy import attempt, investigate
+from jaxlogit._solver.traced import attempt_one, investigate_one
+from jaxlogit._status import Status
+from jaxlogit._sweeps.contract import Block
+from jaxlogit._sweeps.host import HostRows
+from jaxlogit._sweeps.threads import host_threads
+from jaxlogit._xp import Array, is_jax
+
+
+def solve_concrete(inputs: Inputs, options: Options) -> Solution:
+    """The solution's arrays are NumPy's, and may be float64 whatever the data are."""
+    if stays_on_device(inputs, options):
+        solution = jax.device_get(attempt_one(inputs, options))
+        if solution.status != Status.NOT_CONVERGED:
+            return solution
+        with jax.enable_x64(True):
+            solution = solution._replace(
+                **_in_float64(solution, "theta", "objective", "separating")
+            )
+            return jax.device_get(investigate_one(_widened(inputs), solution, options))
+
+    inputs = to_host(inputs)
+    if is_tiny(inputs, options):
+        solution = attempt_tiny(inputs, options)
+        if solution.status != Status.NOT_CONVERGED:
+            return solution
+        with host_problem(inputs, options) as problem:
+            return investigate(problem, solution)
+    with host_problem(inputs, options) as problem:
+        return solve_on_host(problem)
+
+
+def solve_on_host(problem: Problem) -> Solution:
+    return solve_screened(problem, _solve) if gains_from_screening(problem) else _solve(problem)
+
+
+def _solve(problem: Problem) -> Solution:
+    solution = attempt(problem)
+    if solution.status != Status.NOT_CONVERGED:
+        return solution
+    return investigate(problem._replace(rows=problem.rows.in_float64()), solution)
+
+
+@contextmanager
+def host_problem(inputs: Inputs, options: Options) -> Iterator[Problem]:
+    data = inputs.data
+    if issparse(data.x) and not data.x.has_canonical_format:
+        data = data._replace(x=data.x.copy())  # SciPy would tidy the caller's matrix in place
+        data.x.sum_duplicates()
+    with host_threads() as threads:
+        rows = HostRows(data, threads)
+        small = _is_small(data, options)
+        yield inputs.problem(rows.in_float64() if small else rows, options)
+
+
+def stays_on_device(inputs: Inputs, options: Options) -> bool:
+    """NumPy reads one CPU device's arrays in place, and small arrays are not worth a GPU."""
+    x = inputs.data.x
+    if not is_jax(x):
+        return False
+    first, *others = x.sharding.device_set
+    return bool(others) or (first.platform != "cpu" and not _is_small(inputs.data, options))
+
+
+def to_host(inputs: Inputs) -> Inputs:
+    data = inputs.data.map(lambda part: np.asarray(part) if is_jax(part) else part)
+    rest = (None if part is None else np.asarray(part, np.float64) for part in inputs[1:])
+    return Inputs(data, *rest)
+
+
+def _is_small(data: Block, options: Options) -> bool:
+    n, d = data.x.shape
+    return is_small(n, math.prod(options.likelihood.shape) * (d + 1))
+
+
+def _widened(inputs: Inputs) -> Inputs:
+    data = inputs.data.in_float64()
+    return inputs._replace(data=data, **_in_float64(inputs, "l2", "l1", "init"))
+
+
+def _in_float64(record: object, *names: str) -> dict[str, Array]:
+    fields = {name: getattr(record, name) for name in names}
+    return jax.tree.map(lambda array: array.astype(np.float64), fields)

@@ -1,0 +1,192 @@
+"""The optimistic guides: Newton, quasi-Newton and proximal steps.
+
+None of them can diagnose a problem. Each converges only on clear evidence, and otherwise gives up.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogit._solver.curvature import ROUGH_EPS, Factored, Full, full_curvature
+from jaxlogit._solver.descent import Advice, decrement, verdict
+from jaxlogit._solver.lasso import proximal_step, steepest, stop_at_zero
+from jaxlogit._solver.objective import Objective, Point
+from jaxlogit._xp import Array, choose
+
+_MEMORY = 12
+
+# Under separation, or on the plateau behind an outlier, the decrement is tiny while each step
+# still moves some logit by about 1. No such step is the last.
+_SMALL_MOVE = 0.01
+
+# Curvature falls exponentially with a logit. Once one column has moved the logits this far from
+# where the curvature was measured, it is stale, and a short step proves nothing.
+_STALE_MOVE = 5.0
+
+
+class Target(NamedTuple):
+    """When to stop."""
+
+    tol: Array  # in standard errors
+    reach: Array  # see `Objective.reach`
+
+    def move(self, step: Array) -> Array:
+        """About the most that `step` moves any logit."""
+        moves = step * self.reach
+        return (moves @ moves) ** 0.5
+
+
+class Progress(NamedTuple):
+    """The stopping rule for steps on a curvature that was measured earlier, at `anchor`."""
+
+    target: Target
+    anchor: Array
+    distance: Array  # the last decrement, or 0
+
+    def judge(
+        self, objective: Objective, point: Point, step: Array, doubt: Array, sound: Array
+    ) -> tuple["Progress", Array]:
+        """`doubt` is the factor by which the decrement may understate the distance to go."""
+        xp, target = objective.xp, self.target
+        distance = decrement(objective, point, step)
+        # Taking the step will shrink the distance about as much as the last step did.
+        shrinkage = xp.where(2 * distance < self.distance, 2 * distance / self.distance, 1)
+        close = distance * xp.maximum(shrinkage, 0.03) * doubt <= target.tol
+        arrived = close & (target.move(step) < _SMALL_MOVE)
+        stale = (abs(point.theta - self.anchor) * target.reach).max() > _STALE_MOVE
+        status = verdict(objective, arrived, sound & ~(arrived & stale))
+        return self._replace(distance=distance), status
+
+
+def start_progress(objective: Objective, target: Target, anchor: Array) -> Progress:
+    return Progress(target, anchor, objective.xp.zeros((), anchor.dtype))
+
+
+class Newton(NamedTuple):
+    """The exact Hessian at every step."""
+
+    target: Target
+
+    def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Array]:
+        return objective.evaluate_with_hessian(theta)
+
+    def advise(self, objective: Objective, last: Point, point: Point, extra: Array) -> Advice:
+        if objective.l1 is None:
+            curvature = full_curvature(objective, extra, rough=False)
+            step, sound, exact = -curvature.apply(objective, point.gradient), curvature.sound, True
+        else:
+            (step, exact), sound = proximal_step(objective, point, extra, objective.eps), np.True_
+        # The Hessian changes along a step by at most the fraction that the logits move.
+        move = self.target.move(step)
+        distance = decrement(objective, point, step)
+        error = move if objective.l1 is None else objective.xp.maximum(move, 1e-3)
+        converged = exact & (move < _SMALL_MOVE) & (distance * error <= self.target.tol)
+        return Advice(self, step, verdict(objective, converged, sound))
+
+    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
+        return step
+
+
+class Memory(NamedTuple):
+    """The last few moves and gradient changes of L-BFGS, oldest first, in compact form."""
+
+    moves: Array
+    changes: Array
+    inverse: Array  # of the upper triangle of `moves @ changes.T`
+    products: Array  # the diagonal of that matrix
+
+    def remember(self, objective: Objective, move: Array, change: Array) -> "Memory":
+        xp, product = objective.xp, move @ change
+        kept = self.inverse[1:, 1:]
+        column = xp.concatenate([-kept @ (self.moves[1:] @ change), xp.ones(1, kept.dtype)])
+        kept = xp.concatenate([kept, xp.zeros_like(kept[:1])])
+        return Memory(
+            xp.concatenate([self.moves[1:], move[None]]),
+            xp.concatenate([self.changes[1:], change[None]]),
+            xp.concatenate([kept, column[:, None] / product], axis=1),
+            xp.concatenate([self.products[1:], product[None]]),
+        )
+
+
+class QuasiNewton(NamedTuple):
+    """L-BFGS on top of a measured curvature. With an L1 penalty, it keeps to one orthant."""
+
+    progress: Progress
+    curvature: Full | Factored
+    memory: Memory
+    scale: Array
+
+    @staticmethod
+    def start(
+        objective: Objective, progress: Progress, curvature: Full | Factored
+    ) -> "QuasiNewton":
+        xp, theta = objective.xp, progress.anchor
+        shapes = (_MEMORY, len(theta)), (_MEMORY, len(theta)), (_MEMORY, _MEMORY), _MEMORY
+        memory = Memory._make(xp.zeros(shape, theta.dtype) for shape in shapes)
+        return QuasiNewton(progress, curvature, memory, xp.ones((), theta.dtype))
+
+    def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, None]:
+        return objective.evaluate(theta), None
+
+    def advise(self, objective: Objective, last: Point, point: Point, extra: None) -> Advice:
+        xp, slope = objective.xp, steepest(objective, point.theta, point.gradient)
+
+        def active(vector: Array) -> Array:
+            if objective.l1 is None:
+                return vector
+            return xp.where((point.theta != 0) | (slope != 0) | (objective.l1 == 0), vector, 0)
+
+        move, change = point.theta - last.theta, active(point.gradient - last.gradient)
+
+        def learn() -> tuple[Memory, Array]:
+            scale = move @ change / (change @ self.curvature.apply(objective, change))
+            return self.memory.remember(objective, move, change), scale
+
+        memory, scale = choose(move @ change > 0, learn, lambda: (self.memory, self.scale))
+        first = memory.inverse @ (memory.moves @ slope)
+        step = scale * self.curvature.apply(objective, active(slope - first @ memory.changes))
+        second = (memory.products * first - memory.changes @ active(step)) @ memory.inverse
+        step = -active(step + second @ memory.moves)
+        if objective.l1 is not None:
+            step = xp.where((point.theta == 0) & (objective.l1 > 0) & (step * slope > 0), 0, step)
+
+        # A crude curvature hides flat directions. So does a small scale, learnt along a steep one.
+        doubt = (1 if isinstance(self.curvature, Full) else 30) / xp.sqrt(xp.minimum(scale, 1))
+        tangent = point._replace(gradient=slope)
+        progress, status = self.progress.judge(
+            objective.replace(l1=None), tangent, step, doubt, self.curvature.sound
+        )
+        return Advice(QuasiNewton(progress, self.curvature, memory, scale), step, status)
+
+    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
+        return stop_at_zero(objective, theta, step)
+
+
+class Proximal(NamedTuple):
+    """L1 steps on a measured Hessian, which BFGS updates keep current."""
+
+    progress: Progress
+    hessian: Array
+
+    def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, None]:
+        return objective.evaluate(theta), None
+
+    def advise(self, objective: Objective, last: Point, point: Point, extra: None) -> Advice:
+        xp = objective.xp
+        move, change = point.theta - last.theta, point.gradient - last.gradient
+        expected = self.hessian @ move
+
+        def learn() -> Array:
+            pair = xp.stack([change, expected])
+            signs = xp.stack([1 / (move @ change), -1 / (move @ expected)])
+            return self.hessian + pair.T @ (signs[:, None] * pair)
+
+        informative = (move @ change > 1e-3 * (move @ expected)) & (move @ expected > 0)
+        hessian = choose(informative, learn, lambda: self.hessian)
+        step, exact = proximal_step(objective, point, hessian, ROUGH_EPS)
+        doubt = xp.where(exact, 1, np.inf)
+        progress, status = self.progress.judge(objective, point, step, doubt, np.True_)
+        return Advice(Proximal(progress, hessian), step, status)
+
+    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
+        return step

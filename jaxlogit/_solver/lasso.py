@@ -1,0 +1,99 @@
+"""The minimum of a quadratic model plus an L1 penalty, by Newton steps on an active set."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogit._solver.linalg import diagonal, solve_positive
+from jaxlogit._solver.objective import Objective, Point
+from jaxlogit._xp import Array, choose, loop
+
+_LENGTHS = 0.5 ** np.arange(8)
+
+
+class _Search(NamedTuple):
+    step: Array
+    blocked: Array  # zeros that the last Newton step pushed against their own gradient
+    done: Array
+    n_solves: Array
+
+
+def steepest(objective: Objective, theta: Array, gradient: Array) -> Array:
+    """The subgradient of least norm. It is 0 exactly where the optimality conditions hold."""
+    if objective.l1 is None:
+        return gradient
+    xp, l1 = objective.xp, objective.l1
+    return gradient + xp.where(theta == 0, -xp.clip(gradient, -l1, l1), l1 * xp.sign(theta))
+
+
+def stop_at_zero(objective: Objective, theta: Array, step: Array) -> Array:
+    """Shorten `step` wherever it would carry a penalised coefficient across 0."""
+    if objective.l1 is None:
+        return step
+    crosses = (objective.l1 > 0) & (objective.xp.sign(theta) * (theta + step) < 0)
+    return objective.xp.where(crosses, -theta, step)
+
+
+def proximal_step(
+    objective: Objective, point: Point, hessian: Array, eps: float
+) -> tuple[Array, Array]:
+    """The step to the model's minimum, and whether it was found. `eps` is the Hessian's error."""
+    xp, l1 = objective.xp, objective.l1
+    assert l1 is not None
+    movable = objective.identified & (diagonal(hessian) > 0)
+    # Dependent columns may be active together; a long step then runs until one of them is 0.
+    jitter = max(100 * eps, 1e-12)
+
+    def slopes(step: Array) -> tuple[Array, Array]:
+        gradient = point.gradient + hessian @ step
+        return gradient, xp.where(movable, steepest(objective, point.theta + step, gradient), 0)
+
+    def improve(search: _Search) -> _Search:
+        theta = point.theta + search.step
+        gradient, slope = slopes(search.step)
+        at_zero = (theta == 0) & (l1 > 0)
+        active = movable & ~search.blocked & (~at_zero | (slope != 0))
+        newton = -solve_positive(hessian, active, slope, jitter)
+        backwards = at_zero & (newton * slope > 0)
+
+        def block() -> _Search:
+            return search._replace(blocked=search.blocked | backwards)
+
+        def move() -> _Search:
+            complete = (stop_at_zero(objective, theta, newton) == newton).all()
+            change = choose(
+                complete,
+                lambda: newton,
+                lambda: _best_part(objective, theta, gradient, hessian, newton),
+            )
+            step = xp.where(theta + change == 0, -point.theta, search.step + change)
+            # Zeros whose gradient passes the penalty by more than rounding.
+            wanted = (point.theta + step == 0) & (abs(slopes(step)[1]) > 1e3 * objective.eps * l1)
+            done = complete & ~(wanted & (l1 > 0)).any()
+            return _Search(step, search.blocked & ~complete, done, search.n_solves)
+
+        return choose(backwards.any(), block, move)._replace(n_solves=search.n_solves + 1)
+
+    search = loop(
+        lambda search: (
+            ~search.done & (search.n_solves < 50 + len(l1)) & xp.isfinite(search.step[0])
+        ),
+        improve,
+        _Search(xp.zeros_like(l1), xp.zeros(len(l1), bool), xp.asarray(False), xp.int32(0)),
+    )
+    return search.step, search.done
+
+
+def _best_part(
+    objective: Objective, theta: Array, gradient: Array, hessian: Array, newton: Array
+) -> Array:
+    """The best of several fractions of a step, each stopped at 0. The shortest is sure to help."""
+    xp, l1 = objective.xp, objective.l1
+    assert l1 is not None
+    opposed = (l1 > 0) & (xp.sign(theta) * newton < 0)
+    first_zero = xp.where(opposed, -theta / xp.where(opposed, newton, 1), 1).min()
+    lengths = xp.concatenate([xp.asarray(_LENGTHS, theta.dtype), first_zero[None] * (1 + 1e-6)])
+    steps = stop_at_zero(objective, theta[None, :], lengths[:, None] * newton[None, :])
+    signs = xp.where(theta == 0, xp.sign(newton), xp.sign(theta))
+    values = steps @ (gradient + l1 * signs) + ((steps @ hessian) * steps).sum(axis=1) / 2
+    return steps[xp.argmin(values)]

@@ -1,0 +1,110 @@
+"""Which columns depend on earlier ones.
+
+A Gram matrix squares the condition number, and cannot tell a year's cube from a duplicate. So the
+columns are orthogonalised with one Gram matrix and measured again, until they are orthonormal
+(iterated Cholesky QR). That is as sharp as a QR factorisation, and needs only sums over rows.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from jaxlogit._solver.curvature import data_resolution
+from jaxlogit._solver.linalg import add_diagonal, diagonal, inverse_diagonal, inverse_factor
+from jaxlogit._solver.objective import Objective
+from jaxlogit._sweeps.contract import Block, Totals
+from jaxlogit._sweeps.features import Model
+from jaxlogit._xp import Array, loop, namespace
+
+_PROBE_ROWS = 1024
+_MOST_ROUNDS = 6
+
+
+def recentred(objective: Objective) -> tuple[Objective, Array]:
+    """The objective about a centre that outliers and padding cannot move; and each term's scale."""
+    xp, rows, model = objective.xp, objective.rows, objective.model
+    width = objective.shape[-1]
+    if objective.options.intercept:
+        probe = rows.sample(max(len(rows.data.y) // _PROBE_ROWS, 1))
+        centre = probe.reduce(_medians, width=width)["max_median"]
+        centre = xp.where(xp.isfinite(centre), centre, 0)
+        model = dataclasses.replace(model, centre=centre, centre_rows=True)
+    totals = rows.reduce(_log_deviations, model, width=width)
+    return objective.replace(model=model), xp.exp(totals["log"] / xp.maximum(totals["count"], 1))
+
+
+def _medians(block: Block) -> Totals:
+    xp, counted = namespace(block.y), block.counted()
+    x = (block.x.toarray() if issparse(block.x) else block.x).astype(block.y.dtype)
+    ordered = xp.sort(xp.where(counted[:, None], x, -np.inf), axis=0)
+    return {"max_median": ordered[len(x) - 1 - counted.sum() // 2]}
+
+
+def _log_deviations(block: Block, model: Model) -> Totals:
+    """The geometric mean of the deviations that are not 0 resists outliers, and suits dummies."""
+    xp = namespace(block.y)
+    size = abs(model.features(block).dense())
+    rounding = 4 * np.finfo(size.dtype).eps * abs(model.centre)
+    rounding = xp.concatenate([xp.zeros(1, rounding.dtype), rounding])
+    deviates = (size > rounding[None, :]) & block.counted()[:, None]
+    return {
+        "log": xp.log(xp.where(deviates, size, 1)).sum(axis=0),
+        "count": deviates.sum(axis=0, dtype=size.dtype),
+    }
+
+
+def refine(objective: Objective, basis: Array, gram: Array, keep: Array) -> tuple[Array, Array]:
+    """Orthonormalise `basis`, whose Gram matrix is `gram`.
+
+    Also returns the largest variance inflation factor of `gram`. When that is large, the new basis
+    is better than the old one, but not yet orthonormal.
+    """
+    xp, size = objective.xp, diagonal(gram)
+    vanished = keep & (size <= 0)
+    gram = add_diagonal(gram, vanished.astype(gram.dtype))
+    factor = inverse_factor(gram, keep, jitter=(30 + len(keep)) * objective.eps)
+    inflation = xp.where(vanished, np.inf, size * inverse_diagonal(factor)).max()
+    return basis @ factor, inflation
+
+
+class _Round(NamedTuple):
+    basis: Array
+    rounding: Array
+    inflation: Array
+    number: Array
+
+
+def aliased_columns(objective: Objective, scale: Array) -> Array:
+    """(d,): the unpenalised columns that earlier ones explain, to within the data's rounding."""
+    xp, model = objective.xp, objective.model
+    keep = (objective.free & objective.unpenalised).reshape(-1, len(scale)).any(axis=0)
+    centre = xp.concatenate([xp.zeros(1, scale.dtype), abs(model.centre)])
+
+    def orthogonalise(last: _Round) -> _Round:
+        totals = objective.rows.reduce(_gram, model, last.basis, scale, width=len(scale))
+        norms = xp.sqrt(diagonal(totals["gram"])) * scale
+        rounding = 4 * xp.where(norms > 0, norms, scale) + xp.sqrt(totals["mass"]) * centre
+        rounding = xp.where(last.number == 0, data_resolution(objective) * rounding, last.rounding)
+        # Each column gets a row of its own, the size of its rounding. What is left of a dependent
+        # column lies mostly in those rows, and the matrix always has full rank.
+        noise = rounding[:, None] * last.basis
+        basis, inflation = refine(objective, last.basis, totals["gram"] + noise.T @ noise, keep)
+        return _Round(basis, rounding, inflation, last.number + 1)
+
+    start = xp.diag(xp.where(keep, 1 / scale, 0))
+    last = loop(
+        lambda last: (last.inflation > 1e-4 / objective.eps) & (last.number < _MOST_ROUNDS),
+        orthogonalise,
+        _Round(start, scale, scale[0] * np.inf, xp.int32(0)),
+    )
+    return (((last.rounding[:, None] * last.basis) ** 2).sum(axis=0) > 0.5)[1:]
+
+
+def _gram(block: Block, model: Model, basis: Array, scale: Array) -> Totals:
+    xp, z = namespace(block.y), model.features(block).dense()
+    # Rank does not depend on the rows' lengths, so let no row outweigh the others.
+    root = xp.where(block.counted(), 1 / (abs(z) / scale[None, :]).max(axis=1), 0).astype(z.dtype)
+    rotated = (z * root[:, None]) @ basis.astype(z.dtype)
+    return {"gram": rotated.T @ rotated, "mass": root @ root}

@@ -1,0 +1,143 @@
+"""The wary guide: exact Newton steps that prove either an optimum or separation.
+
+If an exact Newton step shifts no row's logits by 1 or more against a label that the row lacks, the
+linearised probabilities stay positive and solve the score equations, so an optimum exists
+(Stiemke's lemma). If a direction turns no row away from its label and some rows towards theirs,
+none does. Each Hessian is summed in the basis that whitened the last one, which keeps the steps
+exact where curvature differs between directions by more than the dtype can hold.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogit._likelihood import softmax
+from jaxlogit._solver.descent import Advice, decrement, verdict
+from jaxlogit._solver.linalg import apply_inverse, inverse_diagonal
+from jaxlogit._solver.objective import Objective, Point
+from jaxlogit._solver.rank import refine
+from jaxlogit._status import Status
+from jaxlogit._sweeps import reductions
+from jaxlogit._sweeps.contract import Block, Totals
+from jaxlogit._sweeps.features import Features, Model
+from jaxlogit._xp import Array, namespace
+
+
+class Wary(NamedTuple):
+    tol: Array
+    accuracy: Array  # the most that rounding may leave of the decrement
+    scale: Array  # (d + 1,): each term's typical size
+    basis: Array
+    # The last direction that separated to within a generous rounding, or 0. It becomes the verdict
+    # only if no optimum can be found either.
+    suspect: Array
+
+    @staticmethod
+    def start(objective: Objective, tol: Array, accuracy: Array, scale: Array) -> "Wary":
+        xp = objective.xp
+        lengths = xp.where(objective.identified, 1 / objective.per_parameter(scale), 0)
+        return Wary(tol, accuracy, scale, xp.diag(lengths), xp.zeros_like(lengths))
+
+    def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Totals]:
+        width = 2 * objective.n_logits * len(theta)
+        totals = objective.sweep(_whitened_sums, theta, self.basis, width=width)
+        return objective.point(theta, totals), totals
+
+    def advise(self, objective: Objective, last: Point, point: Point, extra: Totals) -> Advice:
+        xp, eps = objective.xp, objective.eps
+        ridge = xp.sqrt(objective.l2)[:, None] * self.basis
+        hessian = extra["hessian"] + ridge.T @ ridge
+        basis, inflation = refine(objective, self.basis, hessian, objective.identified)
+        step = -apply_inverse(basis, point.gradient)
+
+        # How far the gradient's rounding alone could move a logit.
+        noise = eps * xp.sqrt(extra["magnitude"].ravel() ** 2 @ inverse_diagonal(basis))
+        growth = xp.sqrt((basis * basis).sum(axis=0) / (self.basis * self.basis).sum(axis=0))
+        blur = noise * extra["max_norm"] * xp.where(objective.identified, growth, 0).max()
+
+        margins = examine(objective, point.theta, step, self.scale)
+        distance = decrement(objective, point, step)
+        exists = (inflation < 1e-4 / eps) & (margins.shift + blur < 0.5)
+        close = (distance * margins.shift <= self.tol) & (distance <= self.accuracy)
+        status = verdict(objective, exists & close, exists | (blur < 30) | ~self.suspect.any())
+        status = xp.where(margins.proven & ~exists, Status.SEPARATED, status)
+        suspect = xp.where(margins.likely, margins.direction, self.suspect)
+        guide = self._replace(basis=basis, suspect=xp.where(exists, 0, suspect))
+        return Advice(guide, step, status)
+
+    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
+        return step
+
+
+class Margins(NamedTuple):
+    shift: Array  # the most that the step moves a row's logits against a label that it lacks
+    direction: Array  # the nearer to separating of the step and theta itself, in units of scale
+    likely: Array
+    proven: Array
+
+
+def examine(objective: Objective, theta: Array, step: Array, scale: Array) -> Margins:
+    xp, scales = objective.xp, objective.per_parameter(scale)
+    # A penalised coefficient cannot run away.
+    directions = xp.where(objective.unpenalised[None, :], xp.stack([step, theta]), 0)
+    lengths = abs(directions * scales[None, :]).max(axis=1, keepdims=True)
+    directions = directions / xp.where(lengths > 0, lengths, 1)
+    stacked = xp.concatenate([step[None], directions]).reshape(3, *objective.shape)
+    width = len(scale) + 6 * objective.n_logits
+    totals = objective.sweep(_margins, theta, stacked, scale, width=width)
+
+    gain, violation = totals["max_gain"], totals["max_violation"]
+    likely = (violation < objective.eps**0.55) & (gain > 100 * violation)
+    proven = (violation < objective.eps**0.8) & (gain > 1e4 * violation)
+    best = xp.argmin(xp.where(likely, violation, np.inf))
+    return Margins(totals["max_shift"], directions[best] * scales, likely.any(), proven.any())
+
+
+def _whitened_sums(block: Block, model: Model, theta: Array, basis: Array) -> Totals:
+    xp, likelihood = namespace(block.y), model.likelihood
+    z = model.features(block).dense()
+    features = Features(z[:, 1:], None)
+    eta = model.logits(block, features, theta)
+    whitened = z @ basis.astype(z.dtype).reshape(*theta.shape, -1)
+    if eta.ndim == 1:
+        variance = likelihood.variance(eta)
+    else:
+        variance = softmax(eta)
+        # Relative to the likeliest class, so that its own row is exactly 0 and nothing cancels.
+        whitened = whitened - xp.take_along_axis(whitened, eta.argmax(axis=0)[None, :, None], 0)
+        whitened = whitened - (variance[..., None] * whitened).sum(axis=0, keepdims=True)
+    variance = model.weighted(block, variance)
+    roots = (xp.sqrt(variance)[..., None] * whitened).reshape(-1, len(basis))
+    residual = model.weighted(block, likelihood.loss_and_residual(eta, block.y)[1])
+    return reductions.gradient_at(block, model, features, eta) | {
+        "hessian": roots.T @ roots,
+        "magnitude": abs(residual) @ abs(z),
+        "max_norm": xp.sqrt(xp.where(variance > 0, (whitened**2).sum(axis=-1), 0).max()),
+    }
+
+
+def _margins(block: Block, model: Model, theta: Array, moves: Array, scale: Array) -> Totals:
+    """`moves` stacks the Newton step and the directions to test."""
+    xp, likelihood = namespace(block.y), model.likelihood
+    z = model.features(block).dense()
+    features = Features(z[:, 1:], None)
+    eta = likelihood.class_logits(model.logits(block, features, theta))
+    shares, counted = likelihood.class_shares(block.y), block.counted()
+    step, *directions = (likelihood.class_logits(features.times(move)) for move in moves)
+
+    def largest(values: Array) -> Array:
+        return xp.where(eta > -np.inf, values, -np.inf).max(axis=0)
+
+    # A probability that has underflowed adds nothing to the sums, so the proof stands without it.
+    lacking = (shares < 1) & (softmax(eta) > 0) & counted[None, :]
+    shift = xp.where(lacking, largest(step)[None, :] - step, 0).max()
+
+    # Judged on each row's own size: against the largest gain, one outlier would look separated.
+    weight = xp.where(counted, 1 / (abs(z) @ (1 / scale).astype(z.dtype)), 0)
+    gains, violations = [], []
+    for change in directions:
+        own = xp.where(shares > 0, change, np.inf).min(axis=0)
+        own = xp.where(own < np.inf, own, 0)
+        gains.append((weight * (own + largest(-change))).max())
+        violations.append((weight * (largest(change) - own)).max())
+    return {"max_shift": shift, "max_gain": xp.stack(gains), "max_violation": xp.stack(violations)}

@@ -1,0 +1,125 @@
+"""The traced driver: the whole solver as one JAX program, with its own rule for `vmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from jaxlogit._solver.pooled import attempt_from_pool, can_pool, make_pool, pooled_inputs
+from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
+from jaxlogit._solver.strategy import attempt, investigate
+from jaxlogit._status import Status
+from jaxlogit._sweeps.device import device_rows
+from jaxlogit._xp import Array
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_GROUP_NUMBERS = 2**15  # the data of the failed members that are investigated side by side
+
+
+def with_solver_settings(function: F) -> F:
+    """Trace with exact products, for a GPU would use TF32; and with NumPy's promotion rules."""
+
+    @functools.wraps(function)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            return function(*args, **kwargs)
+
+    return wrapped  # type: ignore[return-value]
+
+
+def on_device(inputs: Inputs, options: Options, members: int = 1) -> Problem:
+    return inputs.problem(device_rows(inputs.data, members), options)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+@with_solver_settings
+def attempt_one(inputs: Inputs, options: Options) -> Solution:
+    return attempt(on_device(inputs, options))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+@with_solver_settings
+def investigate_one(
+    inputs: Inputs, attempted: Solution, options: Options, members: int = 1
+) -> Solution:
+    return investigate(on_device(inputs, options, members), attempted)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+@with_solver_settings
+def attempt_batch(inputs: Inputs, batched: Inputs, options: Options) -> Solution:
+    """`batched` has a flag in place of each array, for those with a leading batch axis."""
+    size = batch_size(inputs, batched)
+    pool = None
+    if not batched.data.x and can_pool(on_device(members_of(inputs, batched, 0), options)):
+        pool = make_pool(on_device(pooled_inputs(inputs, batched), options))
+
+    def one(member: Inputs) -> Solution:
+        problem = on_device(member, options, size)
+        if pool is None:
+            return attempt(problem)
+        return attempt_from_pool(problem, pool, own_weights=bool(batched.data.weights))
+
+    return jax.vmap(one, (_axes(batched),))(inputs)
+
+
+def solve_traced(inputs: Inputs, options: Options) -> Solution:
+    @custom_vmap
+    def solve(inputs: Inputs) -> Solution:
+        first = attempt_one(inputs, options)
+        unsettled = first.status == Status.NOT_CONVERGED
+        return lax.cond(unsettled, lambda: investigate_one(inputs, first, options), lambda: first)
+
+    @solve.def_vmap
+    def solve_batch(_: int, flags: list[Inputs], inputs: Inputs) -> tuple[Solution, Solution]:
+        first = attempt_batch(inputs, flags[0], options)
+        solution = _investigate_failures(inputs, flags[0], options, first)
+        return solution, jax.tree.map(lambda _: True, solution)
+
+    return solve(inputs)
+
+
+def _investigate_failures(
+    inputs: Inputs, batched: Inputs, options: Options, first: Solution
+) -> Solution:
+    """Under plain `vmap`, every member would pay for this, in time and in copies of X."""
+    size = len(first.status)
+    n, d = inputs.data.x.shape[-2:]
+    group = max(1, min(size, _GROUP_NUMBERS // (n * (d + 1))))
+
+    def pending(state: tuple[Solution, Array]) -> Array:
+        return state[1].any()
+
+    def settle(state: tuple[Solution, Array]) -> tuple[Solution, Array]:
+        solution, unsettled = state
+        # Repeating the first fills the group without adding work.
+        (chosen,) = jnp.nonzero(unsettled, size=group, fill_value=jnp.argmax(unsettled))
+        found = jax.vmap(
+            lambda member, last: investigate_one(member, last, options, group), (_axes(batched), 0)
+        )(members_of(inputs, batched, chosen), jax.tree.map(lambda all_: all_[chosen], solution))
+        solution = jax.tree.map(lambda all_, part: all_.at[chosen].set(part), solution, found)
+        return solution, unsettled.at[chosen].set(False)
+
+    return lax.while_loop(pending, settle, (first, first.status == Status.NOT_CONVERGED))[0]
+
+
+def members_of(inputs: Inputs, batched: Inputs, index: Any) -> Inputs:
+    return jax.tree.map(lambda array, flag: array[index] if flag else array, inputs, batched)
+
+
+def batch_size(inputs: Inputs, batched: Inputs) -> int:
+    pairs = zip(jax.tree.leaves(inputs), jax.tree.leaves(batched), strict=True)
+    return next(len(array) for array, flag in pairs if flag)
+
+
+def _axes(batched: Inputs) -> Inputs:
+    return jax.tree.map(lambda flag: 0 if flag else None, batched)

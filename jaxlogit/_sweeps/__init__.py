@@ -1,0 +1,1 @@
+"""One read of the data, summed over blocks of rows, for each kind of storage."""

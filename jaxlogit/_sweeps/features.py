@@ -1,0 +1,122 @@
+"""Products with a block of the design matrix `[1, x - centre]`, dense or sparse."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+from scipy.sparse import issparse
+
+from jaxlogit._likelihood import Likelihood
+from jaxlogit._sweeps.contract import Block
+from jaxlogit._xp import Array, is_jax, namespace
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Model:
+    """How parameters `theta`, of shape (d + 1,) or (K, d + 1), become logits and losses."""
+
+    likelihood: Likelihood
+    centre: Array  # (d,)
+    class_mask: Array | None = None  # (K, 1), added to the logits: -inf for a class with no rows
+    weight_unit: Array | None = None  # multiplies the weights
+    # Centring the products instead of the rows saves a pass, but cancels if the centre is large.
+    centre_rows: bool = field(default=True, metadata={"static": True})
+
+    def features(self, block: Block) -> "Features":
+        dtype = block.y.dtype
+        x, centre = block.x, self.centre.astype(dtype)
+        if self.centre_rows and not issparse(x):
+            return Features(x.astype(dtype, copy=False) - centre, None)
+        return Features(x.astype(dtype, copy=False), centre)
+
+    def logits(self, block: Block, features: "Features", theta: Array) -> Array:
+        eta = features.times(theta)
+        if block.offset is not None:
+            eta = eta + block.offset.T
+        return eta if self.class_mask is None else eta + self.class_mask.astype(eta.dtype)
+
+    def weighted(self, block: Block, values: Array) -> Array:
+        if block.weights is None or self.weight_unit is None:
+            return block.weighted(values)
+        return values * (block.weights * self.weight_unit.astype(values.dtype))
+
+
+class Features(NamedTuple):
+    """The matrix `Z = [1, x - shift]`, never built unless asked for. Rows lie on the last axis of
+    every per-row argument and result. Only `dense` supports a sparse `x` with a shift that is not 0.
+    """
+
+    x: Array
+    shift: Array | None
+
+    def times(self, theta: Array) -> Array:
+        """`theta @ Z.T`."""
+        coef, intercept = theta[..., 1:], theta[..., 0]
+        if self.shift is not None:
+            intercept = intercept - coef @ self.shift
+        dtype = self.x.dtype
+        return _product(coef.astype(dtype), self.x.T) + intercept.astype(dtype)[..., None]
+
+    def project(self, values: Array) -> Array:
+        """`values @ Z`."""
+        total, product = values.sum(axis=-1, keepdims=True), _product(values, self.x)
+        if self.shift is not None:
+            product = product - total * self.shift
+        return namespace(values).concatenate([total, product], axis=-1)
+
+    def squares(self, values: Array) -> Array:
+        """`values @ (Z * Z)`."""
+        z = self._centred()
+        return Features(z * z, None).project(values)
+
+    def gram(self, weights: Array, rough: bool = False) -> Array:
+        """`Z.T @ diag(weights) @ Z`. A rough one uses float32, and TF32 on a GPU."""
+        xp = namespace(weights)
+        root = xp.sqrt(weights)
+        if issparse(self.x):
+            scaled = self.x.multiply(root[:, None]).tocsr()
+            inner = (scaled.T @ scaled).toarray()
+        elif is_jax(weights):
+            scaled = self._centred() * root[:, None]
+            factor = scaled.astype(np.float32) if rough else scaled
+            precision = lax.Precision.DEFAULT if rough else lax.Precision.HIGHEST
+            inner = xp.matmul(factor.T, factor, precision=precision).astype(weights.dtype)
+        else:
+            scaled = np.empty_like(self.x, np.float32 if rough else weights.dtype)
+            np.subtract(self.x, 0 if self.shift is None else self.shift, out=scaled)
+            root = root.astype(scaled.dtype)
+            scaled *= root[:, None]
+            inner = scaled.T @ scaled
+        edge = xp.concatenate([weights.sum(keepdims=True), _product(root, scaled)])
+        rest = xp.concatenate([edge[1:, None], inner], axis=1, dtype=inner.dtype)
+        return xp.concatenate([edge[None], rest], dtype=inner.dtype)
+
+    def reach(self) -> Array:
+        """The largest magnitude in each column of Z."""
+        xp = namespace(self.x)
+        if issparse(self.x):
+            reach = np.zeros(self.x.shape[1], self.x.dtype)
+            np.maximum.at(reach, self.x.indices, np.abs(self.x.data))
+        elif self.shift is None:
+            reach = xp.abs(self.x).max(axis=0)
+        else:
+            reach = xp.maximum(self.x.max(axis=0) - self.shift, self.shift - self.x.min(axis=0))
+        return xp.concatenate([xp.ones(1, reach.dtype), reach])
+
+    def dense(self) -> Array:
+        """Z itself."""
+        x = self.x.toarray() if issparse(self.x) else self.x
+        xp = namespace(x)
+        z = x if self.shift is None else x - self.shift
+        return xp.concatenate([xp.ones((len(z), 1), z.dtype), z], axis=1)
+
+    def _centred(self) -> Array:
+        return self.x if self.shift is None or issparse(self.x) else self.x - self.shift
+
+
+def _product(a: Array, b: Array) -> Array:
+    # For a short result, NumPy's `@` keeps the GIL, and `dot` copies a strided matrix.
+    return np.dot(a, b) if isinstance(b, np.ndarray) and b.flags.forc else a @ b

@@ -1,0 +1,98 @@
+"""Sweeps over NumPy arrays, memory maps and SciPy CSR matrices, in place and on all cores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.sparse import issparse
+
+from jaxlogit._sweeps.contract import (
+    Block,
+    Reduction,
+    Totals,
+    combine,
+    even_block_size,
+    sample_indices,
+)
+from jaxlogit._sweeps.threads import Threads
+
+_BLOCK_NUMBERS = 2**19  # stays in cache, yet is long enough that Python's overhead vanishes
+_ROW_TEMPORARIES = 16
+_THREAD_NUMBERS = 2**18  # less work than this does not repay waking a thread
+_ROUND_BLOCKS = 64  # a thread's blocks between two chances to see Ctrl-C
+
+
+@dataclass(frozen=True)
+class HostRows:
+    data: Block
+    threads: Threads = field(default_factory=Threads)
+    _cut: dict[int, list[Block]] = field(default_factory=dict, init=False)
+
+    xp: ClassVar[Any] = np
+    accelerated: ClassVar[bool] = False
+
+    def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
+        def total(blocks: Sequence[Block]) -> Totals:
+            totals = _widened(reduction(blocks[0], *args))
+            for block in blocks[1:]:
+                totals = combine(totals, reduction(block, *args))
+            return totals
+
+        blocks, totals = self._blocks(width), None
+        per_round = self.threads.size * _ROUND_BLOCKS
+        for start in range(0, len(blocks), per_round):
+            for part in self.threads.map(total, self._shares(blocks[start : start + per_round])):
+                totals = part if totals is None else combine(totals, part)
+        assert totals is not None
+        return totals
+
+    def sample(self, stride: int) -> "HostRows":
+        if stride == 1:
+            return self
+        indices = sample_indices(np, len(self.data.y), stride)
+        return HostRows(self.data.map(lambda part: self._gather(part, indices)), self.threads)
+
+    def columns(self, indices: np.ndarray) -> "HostRows":
+        x = self.data.x[:, indices] if len(indices) else np.empty((len(self.data.y), 0))
+        return HostRows(self.data._replace(x=x), self.threads)
+
+    def in_float64(self) -> "HostRows":
+        return HostRows(self.data.in_float64(), self.threads)
+
+    def _gather(self, array: Any, indices: np.ndarray) -> Any:
+        if issparse(array) or not array.flags.c_contiguous or array.size < 16 * _THREAD_NUMBERS:
+            return array[indices]
+        out = np.empty((len(indices), *array.shape[1:]), array.dtype)
+        shares = list(zip(self._shares(indices), self._shares(out), strict=True))
+        self.threads.map(lambda pair: np.take(array, pair[0], 0, pair[1], mode="clip"), shares)
+        return out
+
+    def _shares(self, items: Any) -> list[Any]:
+        size = -(-len(items) // self.threads.size)
+        return [items[start : start + size] for start in range(0, len(items), size)]
+
+    def _blocks(self, width: int) -> list[Block]:
+        x = self.data.x
+        n, d = x.shape
+        if issparse(x):
+            # Each block returns totals of length d, so few large blocks are best.
+            per_row, most = x.nnz // n + width, 16 * _BLOCK_NUMBERS // (width + _ROW_TEMPORARIES)
+        else:
+            per_row = max(d, width)
+            # A block's Gram matrix must cost more to compute than to add to the total.
+            most = max(_BLOCK_NUMBERS // (per_row + _ROW_TEMPORARIES), 4 * min(width, 512), 16)
+        n_threads = min(self.threads.size, n * (per_row + _ROW_TEMPORARIES) // _THREAD_NUMBERS)
+        size = even_block_size(-(-n // max(n_threads, 1)), most)
+        if size not in self._cut:
+            cuts = [slice(start, start + size) for start in range(0, n, size)]
+            self._cut[size] = [self.data] if size == n else [self._slice(cut) for cut in cuts]
+        return self._cut[size]
+
+    def _slice(self, cut: slice) -> Block:
+        return self.data.map(lambda part: part[cut])
+
+
+def _widened(totals: Totals) -> Totals:
+    """Totals, and with them the host's solver, are float64 whatever the data are."""
+    return {name: value.astype(np.float64, copy=False) for name, value in totals.items()}
