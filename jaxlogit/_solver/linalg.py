@@ -6,7 +6,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from scipy.linalg import lapack
 
-from jaxlogit._xp import Array, is_jax, namespace
+from jaxlogit._xp import Array, is_jax
 
 _ELIMINATION_SIZE = 20  # up to here, library calls cost more than the arithmetic
 
@@ -17,19 +17,27 @@ def inverse_factor(matrix: Array, keep: Array, jitter: float = 0.0) -> Array:
     T is 0 outside `keep`, and is not finite if the matrix is not positive definite. `jitter`
     enlarges the diagonal by that fraction.
     """
-    xp = namespace(matrix)
-    both = keep[:, None] & keep[None, :]
-    eye = xp.eye(len(keep), dtype=bool)
-    matrix = xp.where(both, xp.where(eye, matrix * (1 + jitter), matrix) if jitter else matrix, eye)
     if not is_jax(matrix):
-        lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-        factor = matrix * np.nan if failed else lapack.dtrtri(lower, True, overwrite_c=True)[0].T
-    elif len(keep) <= _ELIMINATION_SIZE:
+        return _inverse_factor_on_host(matrix, keep, jitter)
+    both = keep[:, None] & keep[None, :]
+    eye = jnp.eye(len(keep), dtype=matrix.dtype)
+    matrix = jnp.where(both, matrix * (1 + jitter * eye) if jitter else matrix, eye)
+    if len(keep) <= _ELIMINATION_SIZE:
         factor = _by_elimination(matrix)
     else:
         lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        factor = solve_triangular(lower, eye.astype(matrix.dtype), lower=True).T
-    return xp.where(both, factor, 0)
+        factor = solve_triangular(lower, eye, lower=True).T
+    return jnp.where(both, factor, 0)
+
+
+def _inverse_factor_on_host(matrix: Array, keep: Array, jitter: float) -> Array:
+    work, dropped = matrix.copy(), np.flatnonzero(~keep)
+    work.flat[:: len(keep) + 1] *= 1 + jitter
+    work[dropped], work[:, dropped], work[dropped, dropped] = 0, 0, 1
+    lower, failed = lapack.dpotrf(work.T, lower=True, overwrite_a=True)
+    factor = work * np.nan if failed else lapack.dtrtri(lower, True, overwrite_c=True)[0].T
+    factor[dropped, dropped] = 0
+    return factor
 
 
 def _by_elimination(matrix: Array) -> Array:
@@ -64,7 +72,7 @@ def apply_inverse(factor: Array, vector: Array) -> Array:
 
 
 def inverse_diagonal(factor: Array) -> Array:
-    return (factor * factor).sum(axis=1)
+    return (factor * factor).sum(axis=1) if is_jax(factor) else np.vecdot(factor, factor)
 
 
 def diagonal(matrix: Array) -> Array:
@@ -74,4 +82,8 @@ def diagonal(matrix: Array) -> Array:
 
 
 def add_diagonal(matrix: Array, values: Array) -> Array:
-    return matrix + namespace(matrix).eye(len(values), dtype=matrix.dtype) * values[None, :]
+    if is_jax(matrix):
+        return matrix + jnp.eye(len(values), dtype=matrix.dtype) * values[None, :]
+    total = matrix.copy()
+    total.flat[:: len(values) + 1] += values
+    return total

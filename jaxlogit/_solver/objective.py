@@ -37,13 +37,13 @@ class Objective:
     options: Options
     model: Model
     unit: Array  # this objective over the caller's
-    l2: Array
-    l1: Array | None
     free: Array  # which parameters may move
     present: Array  # which classes have a finite intercept
     null: Array  # a start: the intercept-only fit
     rarest_share: Array
     status: Array  # RUNNING, unless the labels alone settle the matter
+    l2: Array = None
+    l1: Array | None = None
     boost: float = 1.0  # lets a sample's totals stand for all rows
 
     @property
@@ -81,6 +81,15 @@ class Objective:
     def per_parameter(self, per_term: Array) -> Array:
         """Repeat a (d + 1,) vector for each class."""
         return self.xp.broadcast_to(per_term, self.shape).ravel()
+
+    def penalised(self, l2: Array, l1: Array | None) -> "Objective":
+        """With the caller's (d,) penalties."""
+
+        def spread(penalty: Array) -> Array:
+            zero = self.xp.zeros(1, self.null.dtype)
+            return self.per_parameter(self.xp.concatenate([zero, penalty * self.unit]))
+
+        return self.replace(l2=spread(l2), l1=None if l1 is None else spread(l1))
 
     def sample(self, stride: int) -> "Objective":
         rows = self.rows.sample(stride)
@@ -187,23 +196,17 @@ def build_objective(problem: Problem) -> Objective:
         class_mask = xp.where(present, 0, -np.inf).astype(classes.dtype)[:, None]
         model = dataclasses.replace(model, class_mask=class_mask)
 
-    def per_parameter(penalty: Array) -> Array:
-        terms = xp.concatenate([xp.zeros(1, classes.dtype), penalty * unit])
-        return xp.broadcast_to(terms, shape).ravel()
-
     return Objective(
         rows,
         options,
         model,
         unit,
-        l2=per_parameter(problem.l2),
-        l1=None if problem.l1 is None else per_parameter(problem.l1),
         free=free.ravel(),
         present=present,
         null=xp.where(is_intercept & free, intercept[..., None], 0).ravel(),
         rarest_share=shares.min(),
         status=status.astype(np.int32),
-    )
+    ).penalised(problem.l2, problem.l1)
 
 
 def _survey(rows: Rows, options: Options) -> tuple[Totals, Array]:
