@@ -1,7 +1,7 @@
-"""Small host problems, where Python's overhead would cost more than the arithmetic.
+"""Tiny host problems, where Python's overhead would cost more than the arithmetic.
 
-They run as one compiled call on the CPU. The data are packed into one buffer of a standard size,
-so that problems of similar shapes share a program.
+They run as one compiled call on the CPU. The data are padded to one of a few sizes, so that
+problems of similar shapes share a program, and packed, because each argument costs microseconds.
 """
 
 import functools
@@ -10,48 +10,64 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogit._likelihood import Bernoulli
 from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._solver.strategy import attempt
 from jaxlogit._solver.traced import with_solver_settings
 from jaxlogit._sweeps.contract import Block
 from jaxlogit._sweeps.device import DeviceRows
+from jaxlogit._xp import Array
+
+_HEIGHTS = (256, 1024, 1536, 2560, 4096)
+_WIDTHS = (3, 7, 11, 15, 23, 31)
+_ALIGNMENT = 64  # bytes: JAX then reads the buffer in place
 
 
-def is_tiny(inputs, options):
+def is_tiny(inputs: Inputs, options: Options) -> bool:
     x = inputs.data.x
-    return (
-        isinstance(x, np.ndarray)
-        and x.shape[0] <= 4096
-        and 0 < x.shape[1] <= 16
-        and inputs.l1 is None
-        and not options.likelihood.shape
-        and not options.firth
-        and inputs.init is None
-    )
+    fits = isinstance(x, np.ndarray) and len(x) <= _HEIGHTS[-1] and 0 < x.shape[1] <= _WIDTHS[-1]
+    plain = inputs.l1 is None and not options.likelihood.shape and not options.firth
+    return fits and plain and options.max_steps is None and inputs.init is None
 
 
-def attempt_tiny(inputs, options):
-    n, d = inputs.data.x.shape
-    cap = max(256, 1 << (n - 1).bit_length())
-    buffer = np.zeros((d + 4, cap))
-    buffer[:d, :n] = inputs.data.x.T
-    buffer[:d, n:] = buffer[:d, :1]
-    buffer[d, :n] = inputs.data.y
-    buffer[d + 1, :n] = 1 if inputs.data.weights is None else inputs.data.weights
-    if inputs.data.offset is not None:
-        buffer[d + 2, :n] = inputs.data.offset
-    buffer[d + 3, :d] = inputs.l2
-    with jax.enable_x64(True):
-        out = np.asarray(_run(buffer, options))
-    return Solution(
-        out[3:], np.int32(out[0]), out[1], np.int32(out[2]), np.zeros(d, bool), np.zeros(d)
-    )
+def attempt_tiny(inputs: Inputs, options: Options) -> Solution:
+    (x, y, weights, offset), (n, d) = inputs.data, inputs.data.x.shape
+    height = next(size for size in _HEIGHTS if size >= n)
+    width = next(size for size in _WIDTHS if size >= d)
+    packed = _aligned_zeros((width + 4, height))
+    packed[:d, :n] = x.T
+    packed[:d, n:] = packed[:d, :1]  # rows of no weight, which keep the centre among the data
+    packed[-4, :n] = y
+    packed[-3, :n] = 1 if weights is None else weights
+    if offset is not None:
+        packed[-2, :n] = offset
+    packed[-1, :d] = inputs.l2
+    packed[-1, d:width] = 1  # a ridge keeps the coefficients of the empty columns at 0
+
+    with jax.enable_x64(True), jax.default_device(_cpu()):
+        result = np.asarray(_attempt_packed(packed, options.intercept, options.tol))
+    status, n_steps = result[:2].astype(np.int32)
+    return Solution(result[3 : d + 4], status, result[2], n_steps, np.zeros(d, bool), np.zeros(d))
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(jax.jit, static_argnums=(1, 2))
 @with_solver_settings
-def _run(buffer, options):
-    d = len(buffer) - 4
-    data = Block(buffer[:d].T, buffer[d], buffer[d + 1], buffer[d + 2])
-    s = attempt(Inputs(data, buffer[d + 3, :d]).problem(DeviceRows(data, True), options))
-    return jnp.concatenate([jnp.stack([s.status, s.objective, s.n_steps]), s.theta])
+def _attempt_packed(packed: Array, intercept: bool, tol: float | None) -> Array:
+    columns, (y, weights, offset, l2) = packed[:-4], packed[-4:]
+    # Claiming float32 data makes the test for dependent columns strict enough for either dtype.
+    options = Options(Bernoulli(), np.dtype(np.float32), range(len(columns)), intercept, tol=tol)
+    rows = DeviceRows(Block(columns.T, y, weights, offset), accelerated=False, blocked=False)
+    found = attempt(Inputs(rows.data, l2[: len(columns)]).problem(rows, options))
+    return jnp.concatenate([jnp.stack([found.status, found.n_steps, found.objective]), found.theta])
+
+
+def _aligned_zeros(shape: tuple[int, int]) -> np.ndarray:
+    size = shape[0] * shape[1]
+    spare = np.zeros(size + _ALIGNMENT // 8)
+    start = -spare.__array_interface__["data"][0] % _ALIGNMENT // 8
+    return spare[start : start + size].reshape(shape)
+
+
+@functools.cache
+def _cpu() -> jax.Device:
+    return jax.local_devices(backend="cpu")[0]

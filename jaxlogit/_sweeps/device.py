@@ -1,6 +1,7 @@
 """Sweeps over JAX arrays, inside a trace."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,12 +13,14 @@ from jax import lax
 from jaxlogit._sweeps.contract import (
     Block,
     Reduction,
+    Rows,
     Totals,
     combine,
     even_block_size,
     is_maximum,
     sample_indices,
 )
+from jaxlogit._sweeps.sharded import ShardedRows, row_sharding
 from jaxlogit._xp import Array
 
 _CPU_BLOCK_NUMBERS = 2**15  # XLA's temporaries stay in a core's cache
@@ -30,13 +33,14 @@ class DeviceRows:
     data: Block
     accelerated: bool
     members: int = 1  # how many fits run side by side under `vmap`, each with its temporaries
+    blocked: bool = True
 
     xp: ClassVar[Any] = jnp
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
         n = len(self.data.y)
         size = even_block_size(n, self._most_rows(width))
-        if size == n:
+        if size == n or not self.blocked:
             return reduction(self.data, *args)
 
         def totals(index: Array) -> Totals:
@@ -82,7 +86,10 @@ def fold_blocks(totals: Any, n_blocks: Array) -> Totals:
     return lax.fori_loop(0, n_blocks, lambda index, done: combine(done, totals(index)), empty)
 
 
-def device_rows(data: Block, members: int = 1) -> DeviceRows:
-    """The sweep for these JAX arrays."""
+def device_rows(data: Block, members: int = 1) -> Rows:
+    """The sweep for these JAX arrays, on one device or many."""
     device = jax.config.jax_default_device or jax.default_backend()
-    return DeviceRows(data, getattr(device, "platform", device) != "cpu", members)
+    accelerated = getattr(device, "platform", device) != "cpu"
+    local = functools.partial(DeviceRows, accelerated=accelerated, members=members)
+    sharding = row_sharding(data.x)
+    return local(data) if sharding is None else ShardedRows(data, accelerated, local, sharding)

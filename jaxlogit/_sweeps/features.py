@@ -1,9 +1,10 @@
 """Products with a block of the design matrix `[1, x - centre]`, dense or sparse."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from scipy.sparse import issparse
@@ -11,6 +12,8 @@ from scipy.sparse import issparse
 from jaxlogit._likelihood import Likelihood
 from jaxlogit._sweeps.contract import Block
 from jaxlogit._xp import Array, is_jax, namespace
+
+_NARROW_COLUMNS, _NARROW_ROWS = 32, 4096
 
 
 @jax.tree_util.register_dataclass
@@ -25,14 +28,17 @@ class Model:
     # Centring the products instead of the rows saves a pass, but cancels if the centre is large.
     centre_rows: bool = field(default=True, metadata={"static": True})
 
-    def features(self, block: Block) -> "Features":
+    def features(self, block: Block) -> "AnyFeatures":
         dtype = block.y.dtype
         x, centre = block.x, self.centre.astype(dtype)
+        if is_jax(x) and x.shape[1] <= _NARROW_COLUMNS and len(x) <= _NARROW_ROWS:
+            ones = jnp.ones((1, len(x)), dtype)
+            return NarrowFeatures(jnp.concatenate([ones, x.T.astype(dtype) - centre[:, None]]))
         if self.centre_rows and not issparse(x):
             return Features(x.astype(dtype, copy=False) - centre, None)
         return Features(x.astype(dtype, copy=False), centre)
 
-    def logits(self, block: Block, features: "Features", theta: Array) -> Array:
+    def logits(self, block: Block, features: "AnyFeatures", theta: Array) -> Array:
         eta = features.times(theta)
         if block.offset is not None:
             eta = eta + block.offset.T
@@ -115,6 +121,36 @@ class Features(NamedTuple):
 
     def _centred(self) -> Array:
         return self.x if self.shift is None or issparse(self.x) else self.x - self.shift
+
+
+class NarrowFeatures(NamedTuple):
+    """`Features` for a few short columns, with Z built and transposed.
+
+    XLA vectorises along the last axis, and on so little data each operation saved counts.
+    """
+
+    terms: Array  # (d + 1, n)
+
+    def times(self, theta: Array) -> Array:
+        return theta.astype(self.terms.dtype) @ self.terms
+
+    def project(self, values: Array) -> Array:
+        return jnp.inner(values, self.terms)
+
+    def squares(self, values: Array) -> Array:
+        return jnp.inner(values, self.terms**2)
+
+    def gram(self, weights: Array, rough: bool = False) -> Array:
+        return jnp.inner(self.terms * weights[None, :], self.terms)
+
+    def reach(self) -> Array:
+        return abs(self.terms).max(axis=1)
+
+    def dense(self) -> Array:
+        return self.terms.T
+
+
+AnyFeatures: TypeAlias = Features | NarrowFeatures
 
 
 def _product(a: Array, b: Array) -> Array:

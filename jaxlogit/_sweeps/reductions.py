@@ -5,7 +5,7 @@ from scipy.sparse import issparse
 
 from jaxlogit._likelihood import Likelihood, softmax
 from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import Features, Model
+from jaxlogit._sweeps.features import AnyFeatures, Model
 from jaxlogit._xp import Array, namespace
 
 
@@ -49,7 +49,7 @@ def gradient(block: Block, model: Model, theta: Array) -> Totals:
     return gradient_at(block, model, features, model.logits(block, features, theta))
 
 
-def gradient_at(block: Block, model: Model, features: Features, eta: Array) -> Totals:
+def gradient_at(block: Block, model: Model, features: AnyFeatures, eta: Array) -> Totals:
     loss, residual = model.likelihood.loss_and_residual(eta, block.y)
     return {
         "loss": model.weighted(block, loss).sum(),
@@ -75,7 +75,7 @@ def rough_hessian(block: Block, model: Model, theta: Array) -> Totals:
     return hessian(block, model, theta, rough=True)
 
 
-def _hessian_at(block: Block, model: Model, features: Features, eta: Array, rough: bool) -> Array:
+def _hessian_at(block: Block, model: Model, features: AnyFeatures, eta: Array, rough: bool) -> Array:
     variance = model.weighted(block, model.likelihood.variance(eta))
     if eta.ndim == 1:
         return features.gram(variance, rough)
@@ -101,7 +101,7 @@ def pooled_curvature(block: Block, model: Model, theta: Array) -> Totals:
     return {"edge": features.project(variance), "gram": features.gram(variance.sum(axis=0))}
 
 
-def _variances(block: Block, model: Model, theta: Array) -> tuple[Features, Array]:
+def _variances(block: Block, model: Model, theta: Array) -> tuple[AnyFeatures, Array]:
     features = model.features(block)
     eta = model.logits(block, features, theta)
     return features, model.weighted(block, model.likelihood.variance(eta))
