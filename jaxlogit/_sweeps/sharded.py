@@ -1,0 +1,88 @@
+"""Sweeps over rows that are spread over devices. Each sweeps its own; only totals travel."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxlogit._sweeps.contract import Block, Reduction, Rows, Totals, is_maximum
+from jaxlogit._xp import Array
+
+
+@dataclass(frozen=True)
+class ShardedRows:
+    data: Block
+    accelerated: bool
+    local: Callable[[Block], Rows]  # the sweep of one device's rows
+    sharding: NamedSharding
+
+    xp: ClassVar[Any] = jnp
+
+    def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
+        def total(block: Block, args: tuple[Any, ...]) -> Totals:
+            totals = self.local(block).reduce(reduction, *args, width=width)
+            return {name: self._over_devices(name, value) for name, value in totals.items()}
+
+        return self._on_each_device(total, PartitionSpec(), args)
+
+    def sample(self, stride: int) -> "ShardedRows":
+        if stride == 1:
+            return self
+        return self._rearranged(lambda rows: rows.sample(stride))
+
+    def columns(self, indices: np.ndarray) -> "ShardedRows":
+        return self._rearranged(lambda rows: rows.columns(indices))
+
+    def in_float64(self) -> "ShardedRows":
+        return dataclasses.replace(self, data=self.data.in_float64())
+
+    def _over_devices(self, name: str, value: Array) -> Array:
+        axes = self.sharding.spec[0] or ()
+        if is_maximum(name):
+            return lax.pmax(lax.stop_gradient(value), axes)  # pmax has no derivative
+        return lax.psum(value, axes)
+
+    def _rearranged(self, change: Callable[[Rows], Rows]) -> "ShardedRows":
+        data = self._on_each_device(
+            lambda block, _: change(self.local(block)).data, self.sharding.spec
+        )
+        return dataclasses.replace(self, data=data)
+
+    def _on_each_device(self, function: Callable[..., Any], out: Any, args: Any = ()) -> Any:
+        mesh, rows, whole = self.sharding.mesh, self.sharding.spec, PartitionSpec()
+        data = self.data
+        if mesh.explicit_axes:  # there, `shard_map` will not spread the labels by itself
+            explicit = tuple(axis for axis in _names(rows[0]) if axis in mesh.explicit_axes)
+            data = jax.sharding.reshard(data, NamedSharding(mesh, PartitionSpec(explicit)))
+        return jax.shard_map(
+            function,
+            mesh=mesh,
+            in_specs=(rows, whole),
+            out_specs=out,
+            axis_names=set(mesh.axis_names) - set(mesh.manual_axes),
+            check_vma=False,  # the local sweep's loop starts from totals that no device owns
+        )(data, args)
+
+
+def row_sharding(x: Array) -> NamedSharding | None:
+    """How to spread the rows of `x`, or None if it lies on one device.
+
+    A trace does not see the layout on Auto axes. There, the rows are taken to lie on all of them.
+    """
+    sharding = jax.typeof(x).sharding
+    mesh = sharding.mesh
+    axes, rows = _names(sharding.spec[0]), sharding.shard_shape(x.shape)[0]
+    for axis in mesh.auto_axes:
+        if mesh.shape[axis] > 1 and rows % mesh.shape[axis] == 0:
+            axes, rows = (*axes, axis), rows // mesh.shape[axis]
+    return NamedSharding(mesh, PartitionSpec(axes)) if axes or mesh.explicit_axes else None
+
+
+def _names(axes: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (axes,) if isinstance(axes, str) else axes or ()
