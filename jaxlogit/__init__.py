@@ -18,6 +18,7 @@ from jaxlogit._functions import (
 from jaxlogit._model.descent import Training
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
+from jaxlogit._shard import shard_rows
 from jaxlogit._status import ConvergenceError, SeparationError, Status
 from jaxlogit._train import train
 
@@ -42,6 +43,7 @@ __all__ = [
     "negative_log_likelihood",
     "predict",
     "predict_proba",
+    "shard_rows",
     "sigmoid",
     "train",
 ]

@@ -22,10 +22,7 @@ def report(solution: Solution, options: Options, data: Data) -> None:
     n_classes = options.likelihood.shape[0] if options.likelihood.shape else None
     check_values(data, n_classes=n_classes)
     if solution.status == Status.INVALID_INPUT:
-        raise ValueError(
-            "The data hold a NaN, an inf, a label out of range or a negative weight in rows that "
-            f"another process owns, or their sums overflow {data.dtype}. Check and rescale them."
-        )
+        raise ValueError(f"Sums over the data overflow {data.dtype}. Rescale X or the weights.")
     if options.max_steps is not None and solution.n_steps >= options.max_steps:
         cause = f"max_steps={options.max_steps} was too few. Raise it, or leave it out."
     elif options.tol is not None:

@@ -5,6 +5,7 @@ The sweeps and the solver take their array functions from `namespace` and their 
 compiled, and Ctrl-C works. JAX values get `lax.while_loop` and `lax.cond` (the traced driver).
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -17,6 +18,7 @@ from jax import lax
 Array: TypeAlias = Any
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 _HOST_TYPES = (np.ndarray, np.generic, bool, int, float, type(None))
 
@@ -29,6 +31,21 @@ def is_jax(value: object) -> bool:
 def namespace(*arrays: object) -> Any:
     """`jax.numpy` if any argument is a JAX array or tracer, and otherwise `numpy`."""
     return jnp if any(map(is_jax, arrays)) else np
+
+
+def with_solver_settings(function: F) -> F:
+    """Trace with exact products, for a GPU would use TF32; and with NumPy's promotion rules."""
+
+    @functools.wraps(function)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            return function(*args, **kwargs)
+
+    return wrapped  # type: ignore[return-value]
 
 
 def loop(running: Callable[[T], Array], advance: Callable[[T], T], state: T) -> T:

@@ -1,5 +1,6 @@
 """Find the first bad value in concrete data, and say what to do about it."""
 
+import json
 from collections.abc import Callable, Iterator
 from math import prod
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from jaxlogit._boundary.arrays import first_true, is_sparse, locate
 from jaxlogit._boundary.data import Data
+from jaxlogit._boundary.processes import share_text
 from jaxlogit._likelihood import Bernoulli, Softmax
 from jaxlogit._xp import Array, is_jax
 
@@ -15,8 +17,11 @@ _BLOCK_ENTRIES = 2**20
 Index = tuple[int, ...]
 
 
-def check_values(data: Data, *, n_classes: int | None = None) -> None:
-    """Raise a `ValueError` for NaN, inf, a label out of range, or unusable weights."""
+def check_values(data: Data, *, n_classes: int | None = None, whole: bool = True) -> None:
+    """Raise a `ValueError` for NaN, inf, a label out of range, or unusable weights.
+
+    Rows that are not the `whole` data set may all have weight 0.
+    """
     check_finite("X", data.X, data.names)
     check_finite("y", data.y)
     _check_labels(data.y, n_classes)
@@ -27,7 +32,7 @@ def check_values(data: Data, *, n_classes: int | None = None) -> None:
                 f"{locate('weights', found[0])} is {found[1]:g}. "
                 "Weights must not be negative; use 0 to leave a row out."
             )
-        if not data.weights.any():
+        if whole and not data.weights.any():
             raise ValueError("weights are all zero. Give at least one row a positive weight.")
     if data.offset is not None:
         check_finite("offset", data.offset)
@@ -75,6 +80,16 @@ def _find(array: Array, is_bad: Callable[[np.ndarray], np.ndarray]) -> tuple[Ind
         (entry,), value = found
         row = int(np.searchsorted(array.indptr, entry, side="right")) - 1
         return (row, int(array.indices[entry])), value
+    found = _find_locally(array, is_bad)
+    if is_jax(array) and not array.is_fully_addressable:  # all processes must raise, or none
+        findings = filter(None, map(json.loads, share_text(json.dumps(found))))
+        return min(((tuple(index), value) for index, value in findings), default=None)
+    return found
+
+
+def _find_locally(
+    array: Array, is_bad: Callable[[np.ndarray], np.ndarray]
+) -> tuple[Index, float] | None:
     for origin, block in _blocks(array):
         bad = is_bad(block)
         if bad.any():

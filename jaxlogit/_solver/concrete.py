@@ -14,6 +14,7 @@ from scipy.sparse import issparse
 
 from jaxlogit._solver.plan import is_small
 from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
+from jaxlogit._solver.route import Route, choose_route
 from jaxlogit._solver.screening import gains_from_screening, solve_screened
 from jaxlogit._solver.small import attempt_tiny, is_tiny
 from jaxlogit._solver.strategy import attempt, investigate
@@ -21,6 +22,7 @@ from jaxlogit._solver.traced import attempt_one, investigate_one
 from jaxlogit._status import Status
 from jaxlogit._sweeps.contract import Block
 from jaxlogit._sweeps.host import HostRows
+from jaxlogit._sweeps.streamed import StreamedRows
 from jaxlogit._sweeps.threads import host_threads
 from jaxlogit._xp import Array, is_jax
 
@@ -28,16 +30,13 @@ from jaxlogit._xp import Array, is_jax
 def solve_concrete(inputs: Inputs, options: Options) -> Solution:
     """The solution's arrays are NumPy's, and may be float64 whatever the data are."""
     if stays_on_device(inputs, options):
-        solution = jax.device_get(attempt_one(inputs, options))
-        if solution.status != Status.NOT_CONVERGED:
-            return solution
-        with jax.enable_x64(True):
-            solution = solution._replace(
-                **_in_float64(solution, "theta", "objective", "separating")
-            )
-            return jax.device_get(investigate_one(_widened(inputs), solution, options))
+        return _solve_on_device(inputs, options)
 
+    route, room = choose_route(inputs, options)
     inputs = to_host(inputs)
+    if route is Route.COPY:
+        with jax.enable_x64(options.dtype == np.float64):
+            return _solve_on_device(_to_device(inputs, options), options)
     if is_tiny(inputs, options):
         solution = attempt_tiny(inputs, options)
         if solution.status != Status.NOT_CONVERGED:
@@ -45,7 +44,18 @@ def solve_concrete(inputs: Inputs, options: Options) -> Solution:
         with host_problem(inputs, options) as problem:
             return investigate(problem, solution)
     with host_problem(inputs, options) as problem:
+        if route is Route.STREAM:
+            problem = problem._replace(rows=StreamedRows(problem.rows, room))
         return solve_on_host(problem)
+
+
+def _solve_on_device(inputs: Inputs, options: Options) -> Solution:
+    solution = jax.device_get(attempt_one(inputs, options))
+    if solution.status != Status.NOT_CONVERGED:
+        return solution
+    with jax.enable_x64(True):
+        solution = solution._replace(**_in_float64(solution, "theta", "objective", "separating"))
+        return jax.device_get(investigate_one(_widened(inputs), solution, options))
 
 
 def solve_on_host(problem: Problem) -> Solution:
@@ -84,6 +94,11 @@ def to_host(inputs: Inputs) -> Inputs:
     data = inputs.data.map(lambda part: np.asarray(part) if is_jax(part) else part)
     rest = (None if part is None else np.asarray(part, np.float64) for part in inputs[1:])
     return Inputs(data, *rest)
+
+
+def _to_device(inputs: Inputs, options: Options) -> Inputs:
+    rest = (None if part is None else part.astype(options.dtype) for part in inputs[1:])
+    return jax.device_put(Inputs(inputs.data.map(np.asarray), *rest))
 
 
 def _is_small(data: Block, options: Options) -> bool:

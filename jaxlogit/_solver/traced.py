@@ -1,8 +1,7 @@
 """The traced driver: the whole solver as one JAX program, with its own rule for `vmap`."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,26 +13,9 @@ from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
 from jaxlogit._solver.strategy import attempt, investigate
 from jaxlogit._status import Status
 from jaxlogit._sweeps.device import device_rows
-from jaxlogit._xp import Array
-
-F = TypeVar("F", bound=Callable[..., Any])
+from jaxlogit._xp import Array, with_solver_settings
 
 _GROUP_NUMBERS = 2**15  # the data of the failed members that are investigated side by side
-
-
-def with_solver_settings(function: F) -> F:
-    """Trace with exact products, for a GPU would use TF32; and with NumPy's promotion rules."""
-
-    @functools.wraps(function)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        with (
-            jax.default_matmul_precision("highest"),
-            jax.numpy_rank_promotion("allow"),
-            jax.numpy_dtype_promotion("standard"),
-        ):
-            return function(*args, **kwargs)
-
-    return wrapped  # type: ignore[return-value]
 
 
 def on_device(inputs: Inputs, options: Options, members: int = 1) -> Problem:

@@ -1,5 +1,6 @@
 """Sweeps over NumPy arrays, memory maps and SciPy CSR matrices, in place and on all cores."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -15,12 +16,12 @@ from jaxlogit._sweeps.contract import (
     even_block_size,
     sample_indices,
 )
+from jaxlogit._sweeps.progress import progress
 from jaxlogit._sweeps.threads import Threads
 
 _BLOCK_NUMBERS = 2**19  # stays in cache, yet is long enough that Python's overhead vanishes
 _ROW_TEMPORARIES = 16
 _THREAD_NUMBERS = 2**18  # less work than this does not repay waking a thread
-_ROUND_BLOCKS = 64  # a thread's blocks between two chances to see Ctrl-C
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,17 @@ class HostRows:
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
         def total(blocks: Sequence[Block]) -> Totals:
-            totals = _widened(reduction(blocks[0], *args))
-            for block in blocks[1:]:
-                totals = combine(totals, reduction(block, *args))
+            totals: Totals = {}
+            for block in self.threads.until_stopped(blocks):
+                part = reduction(block, *args)
+                totals = combine(totals, part) if totals else _widened(part)
+                advance(block)
             return totals
 
-        blocks, totals = self._blocks(width), None
-        per_round = self.threads.size * _ROUND_BLOCKS
-        for start in range(0, len(blocks), per_round):
-            for part in self.threads.map(total, self._shares(blocks[start : start + per_round])):
-                totals = part if totals is None else combine(totals, part)
-        assert totals is not None
-        return totals
+        with progress(self.data) as advance:
+            return functools.reduce(
+                combine, self.threads.map(total, self._shares(self._blocks(width)))
+            )
 
     def sample(self, stride: int) -> "HostRows":
         if stride == 1:
@@ -64,8 +64,14 @@ class HostRows:
         if issparse(array) or not array.flags.c_contiguous or array.size < 16 * _THREAD_NUMBERS:
             return array[indices]
         out = np.empty((len(indices), *array.shape[1:]), array.dtype)
-        shares = list(zip(self._shares(indices), self._shares(out), strict=True))
-        self.threads.map(lambda pair: np.take(array, pair[0], 0, pair[1], mode="clip"), shares)
+        size = -(-_THREAD_NUMBERS // out[0].size)  # in pieces, for a disk may be slow to serve them
+
+        def copy(starts: range) -> None:
+            for start in self.threads.until_stopped(starts):
+                cut = slice(start, start + size)
+                np.take(array, indices[cut], 0, out[cut], mode="clip")
+
+        self.threads.map(copy, self._shares(range(0, len(indices), size)))
         return out
 
     def _shares(self, items: Any) -> list[Any]:

@@ -3,8 +3,8 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, TypeVar
 
@@ -19,6 +19,14 @@ B = TypeVar("B")
 class Threads(NamedTuple):
     size: int = 1
     pool: ThreadPoolExecutor | None = None
+    stop: threading.Event | None = None
+
+    def until_stopped(self, items: Iterable[A]) -> Iterator[A]:
+        """Only the caller's thread sees Ctrl-C. This lets the others drop their work too."""
+        for item in items:
+            if self.stop is not None and self.stop.is_set():
+                raise CancelledError
+            yield item
 
     def map(self, function: Callable[[A], B], items: Sequence[A]) -> list[B]:
         """Apply `function` to the items in parallel. The caller's thread takes the first."""
@@ -67,4 +75,8 @@ def host_threads() -> Iterator[Threads]:
     Overflow and NaN are silent in here, because the solver reads them from its totals.
     """
     with _serial_blas as size, ThreadPoolExecutor(size) as pool, np.errstate(all="ignore"):
-        yield Threads(size, pool)
+        stop = threading.Event()
+        try:
+            yield Threads(size, pool, stop)
+        finally:
+            stop.set()

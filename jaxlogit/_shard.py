@@ -1,0 +1,117 @@
+"""Spread a data set over the devices of one process or several."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxlogit._boundary import as_data, cast, is_sparse, is_tracing, working_dtype
+from jaxlogit._boundary.checks import check_values
+from jaxlogit._boundary.data import Data
+from jaxlogit._boundary.processes import failing_together, share_text
+from jaxlogit._sweeps.streamed import free_bytes
+from jaxlogit._xp import is_jax
+
+
+def shard_rows(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    n_classes: int | None = None,
+    devices: Any = None,
+) -> dict[str, jax.Array]:
+    """Spread rows over devices, for `fit(**data)`, `infer(fit, **data)` and `train(**data)`.
+
+    With several processes, each calls this with its own rows, in any number and of any classes.
+    Devices need equal shares, so each process's rows are followed by padding of weight 0. That is
+    why the result always has weights, and why they must be passed on.
+
+    Args:
+        X: (n, d), dense. It is read one device's share at a time, so it may be a memory map.
+            JAX's rules set the dtype: float32, unless x64 is on.
+        y, weights, offset, n_classes: as for `fit`.
+        devices: the default is `jax.devices()`. Every process must own at least one.
+
+    Returns:
+        The arrays "X", "y", "weights" and, if given, "offset", sharded on the Auto axis "rows".
+
+    Raises:
+        ValueError: on every process, if the rows of any are invalid or too many for its devices.
+    """
+    if is_tracing():
+        raise ValueError("shard_rows places concrete data. Call it outside jit, vmap and grad.")
+    with failing_together():
+        devices = jax.devices() if devices is None else list(devices)
+        devices = sorted(devices, key=lambda device: device.process_index)
+        counts = np.bincount([d.process_index for d in devices], minlength=jax.process_count())
+        if not counts.all():
+            raise ValueError(f"devices has none of process {counts.argmin()}. Pass at least one.")
+        data = _local_data(X, y, weights, offset, n_classes)
+    _check_agreement(data)
+    n_rows = np.array(share_text(str(len(data.y))), int)
+    share = int((-(-n_rows // counts)).max())
+
+    sharding = NamedSharding(Mesh(np.array(devices), ("rows",)), PartitionSpec("rows"))
+    own = [device for device in devices if device.process_index == jax.process_index()]
+    with failing_together():
+        _check_room(data, share, own)
+        check_values(data, n_classes=n_classes, whole=jax.process_count() == 1)
+        shares = [
+            jax.block_until_ready(jax.device_put(_share(data, index * share, share), device))
+            for index, device in enumerate(own)
+        ]
+    return {
+        name: jax.make_array_from_single_device_arrays(
+            (share * len(devices), *first.shape[1:]), sharding, [part[name] for part in shares]
+        )
+        for name, first in shares[0].items()
+    }
+
+
+def _local_data(X: Any, y: Any, weights: Any, offset: Any, n_classes: int | None) -> Data:
+    """The rows on the host, with the dtype that they will have on the devices."""
+    if is_sparse(X):
+        raise ValueError("A sparse X cannot be sharded. Pass it to `fit`, which uses every core.")
+    X, y, weights, offset = (np.asarray(a) if is_jax(a) else a for a in (X, y, weights, offset))
+    data = as_data(X, y, weights, offset, n_classes=n_classes)
+    return data._replace(dtype=working_dtype(data.X.dtype, host=False))
+
+
+def _check_agreement(data: Data) -> None:
+    """Processes that disagree would compile different programs, and wait for each other."""
+    offset = "no offset" if data.offset is None else f"offsets of shape {data.offset.shape[1:]}"
+    first, *others = share_text(f"{data.X.shape[1]} columns of {data.dtype} and {offset}")
+    for process, other in enumerate(others, 1):
+        if other != first:
+            raise ValueError(
+                f"Process 0 has {first}, but process {process} has {other}. "
+                "Pass the same columns, dtype and arguments on every process."
+            )
+
+
+def _check_room(data: Data, share: int, devices: list[Any]) -> None:
+    size = share * (data.X.shape[1] + 3) * data.dtype.itemsize
+    for device in devices:
+        if size > (free := free_bytes(device)):
+            raise ValueError(
+                f"Each device's share of the rows takes {size / 1e9:,.1f} GB, but {device} has "
+                f"{free / 1e9:,.1f} GB free. Use more devices, or pass the array or memory map "
+                "straight to `fit`, which reads it in blocks."
+            )
+
+
+def _share(data: Data, start: int, size: int) -> dict[str, np.ndarray]:
+    """A copy of `size` rows. Padding repeats real rows, which keeps the columns' means typical."""
+    positions = np.arange(start, start + size)
+    rows = positions % len(data.y)
+    arrays = {"X": data.X, "y": data.y, "weights": data.weights, "offset": data.offset}
+    share = {
+        name: cast(np.asarray(array[rows]), data.dtype, host=True)
+        for name, array in arrays.items()
+        if array is not None
+    }
+    share["weights"] = np.where(positions == rows, share.get("weights", data.dtype.type(1)), 0)
+    return share
