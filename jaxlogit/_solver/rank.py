@@ -23,16 +23,22 @@ _MOST_ROUNDS = 6
 
 
 def recentred(objective: Objective) -> tuple[Objective, Array]:
-    """The objective about a centre that outliers and padding cannot move; and each term's scale."""
-    xp, rows, model = objective.xp, objective.rows, objective.model
-    width = objective.shape[-1]
-    if objective.options.intercept:
-        probe = rows.sample(max(len(rows.data.y) // _PROBE_ROWS, 1))
-        centre = probe.reduce(_medians, width=width)["max_median"]
-        centre = xp.where(xp.isfinite(centre), centre, 0)
-        model = dataclasses.replace(model, centre=centre, centre_rows=True)
-    totals = rows.reduce(_log_deviations, model, width=width)
-    return objective.replace(model=model), xp.exp(totals["log"] / xp.maximum(totals["count"], 1))
+    """The objective about a robust centre; and each term's scale."""
+    xp, objective = objective.xp, about_medians(objective)
+    totals = objective.rows.reduce(_log_deviations, objective.model, width=objective.shape[-1])
+    return objective, xp.exp(totals["log"] / xp.maximum(totals["count"], 1))
+
+
+def about_medians(objective: Objective) -> Objective:
+    """The objective about a centre that outliers and padding cannot move."""
+    xp, rows = objective.xp, objective.rows
+    if not objective.options.intercept:
+        return objective
+    probe = rows.sample(max(len(rows.data.y) // _PROBE_ROWS, 1))
+    centre = probe.reduce(_medians, width=objective.shape[-1])["max_median"]
+    centre = xp.where(xp.isfinite(centre), centre, 0)
+    model = dataclasses.replace(objective.model, centre=centre, centre_rows=True)
+    return objective.replace(model=model)
 
 
 def _medians(block: Block) -> Totals:

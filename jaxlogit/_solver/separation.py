@@ -40,7 +40,7 @@ class Wary(NamedTuple):
 
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Totals]:
         width = 2 * objective.n_logits * len(theta)
-        totals = objective.sweep(_whitened_sums, theta, self.basis, width=width)
+        totals = objective.sweep(whitened_sums, theta, self.basis, width=width)
         return objective.point(theta, totals), totals
 
     def advise(self, objective: Objective, last: Point, point: Point, extra: Totals) -> Advice:
@@ -93,7 +93,7 @@ def examine(objective: Objective, theta: Array, step: Array, scale: Array) -> Ma
     return Margins(totals["max_shift"], directions[best] * scales, likely.any(), proven.any())
 
 
-def _whitened_sums(block: Block, model: Model, theta: Array, basis: Array) -> Totals:
+def whitened_sums(block: Block, model: Model, theta: Array, basis: Array) -> Totals:
     xp, likelihood = namespace(block.y), model.likelihood
     z = model.features(block).dense()
     features = Features(z[:, 1:], None)
