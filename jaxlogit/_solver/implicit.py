@@ -83,7 +83,7 @@ def _objective_at(inputs: Inputs, solution: Solution, options: Options) -> Objec
 
 @custom_vmap
 def _over_batch(weights: Array) -> Array:
-    """The weights; but under `vmap` their maximum, for a centre per member would copy X for each."""
+    """The weights; under `vmap` their maximum, for a centre per member would copy X for each."""
     return weights
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit._solver.descent import descend
-from jaxlogit._solver.linalg import add_diagonal, apply_inverse, inverse_factor
+from jaxlogit._solver.linalg import add_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective
 from jaxlogit._solver.plan import Method, make_plan
 from jaxlogit._solver.problem import Inputs, Problem, Solution
@@ -26,112 +26,149 @@ from jaxlogit._status import Status
 from jaxlogit._sweeps import reductions
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.features import Model
-from jaxlogit._xp import Array, loop
+from jaxlogit._xp import Array, loop, namespace
 
+_LEAST_NUMBERS = 8192
 _MOST_STEPS = 40
-_RANK_ROUNDS = 20
+_PROBE_ROUNDS = 20
+_PROBE_REMAINDER = 1e-3
+
+# If no row has more leverage than this, the chance that a resample keeps under a tenth of the
+# curvature in some direction is below 1e-9 for each column (the matrix Chernoff bound).
+_SAFE_LEVERAGE = 0.03
 
 
 class Pool(NamedTuple):
-    objective: Objective
+    """A rough fit of the pooled data, in the solver's coordinates."""
+
+    centre: Array
     theta: Array
+    null: Array
     hessian: Array  # without the ridge
     reach: Array
-
-
-def can_pool(problem: Problem) -> bool:
-    """On few rows, members differ too much from the pool, and their own Hessians are cheap."""
-    n, d = problem.rows.data.x.shape
-    options = problem.options
-    plain = not (options.likelihood.shape or options.firth)
-    return plain and n * d >= 8192 and make_plan(problem).method in (Method.NEWTON, Method.FULL)
+    unit: Array
+    information: Array  # see `_information`
+    fragile: Array  # whether a member's own weights could take away some direction's curvature
 
 
 def pooled_inputs(inputs: Inputs, batched: Inputs) -> Inputs:
     """The mean member. Bad values are left out, so that they spoil only their own member."""
-
-    def clean(values: Array) -> Array:
-        return jnp.where(jnp.isfinite(values), values, 0)
-
-    def mean(values: Array, is_batched: bool, least: float = 0) -> Array:
-        return jnp.maximum(clean(values), least).mean(axis=0) if is_batched else values
-
     data, flags = inputs.data, batched.data
-    y, weights = data.y, mean(data.weights, flags.weights)
-    if flags.y:
-        y = jnp.clip(clean(y), 0, 1)
-        y = mean(y * data.weights, True) / weights if flags.weights else y.mean(axis=0)
-        y = jnp.clip(clean(y), 0, 1)
+
+    def clean(values: Array, low: float = 0, high: float = np.inf) -> Array:
+        xp = namespace(values)
+        return xp.where(xp.isfinite(values) & (values >= low) & (values <= high), values, 0)
+
+    def median(penalty: Array) -> Array:
+        return namespace(penalty).median(clean(penalty), axis=0)
+
     return Inputs(
-        Block(data.x, y, weights, mean(data.offset, flags.offset, -np.inf)),
-        jnp.median(clean(inputs.l2), axis=0) if batched.l2 else inputs.l2,
-        jnp.median(clean(inputs.l1), axis=0) if batched.l1 else inputs.l1,
+        Block(
+            data.x,
+            clean(data.y, high=1).mean(axis=0) if flags.y else data.y,
+            clean(data.weights).mean(axis=0) if flags.weights else data.weights,
+            clean(data.offset, low=-np.inf).mean(axis=0) if flags.offset else data.offset,
+        ),
+        median(inputs.l2) if batched.l2 else inputs.l2,
+        median(inputs.l1) if batched.l1 else inputs.l1,
     )
 
 
-def make_pool(problem: Problem) -> Pool:
-    options = dataclasses.replace(problem.options, tol=0.3, max_steps=None)
-    problem = problem._replace(options=options)
+def make_pool(problem: Problem, resampled: bool = False) -> Pool | None:
+    """None if it would not help. `resampled` says that members draw their rows from these."""
+    (n, d), options = problem.rows.data.x.shape, problem.options
+    # On few rows, members differ too much from the pool, and their own Hessians are cheap.
+    if options.likelihood.shape or options.firth or n * d < _LEAST_NUMBERS:
+        return None
+    if make_plan(problem).method not in (Method.NEWTON, Method.FULL):
+        return None
+    problem = problem._replace(options=dataclasses.replace(options, tol=0.3, max_steps=None))
     objective, _ = prepare(problem)
     theta = objective.from_caller(attempt(problem).theta)
-    hessian = objective.sweep(reductions.rough_hessian, theta, width=len(theta))["hessian"]
-    return Pool(objective, theta, hessian, objective.reach())
+    hessian = objective.sweep(reductions.rough_hessian, theta, width=d + 1)["hessian"]
+    fragile = objective.xp.asarray(True)
+    if resampled:
+        factor = inverse_factor(add_diagonal(hessian, objective.l2), objective.free)
+        leverage = objective.sweep(_leverage, theta, factor, width=d + 1)["max_leverage"]
+        fragile = ~(leverage < _SAFE_LEVERAGE)
+    return Pool(
+        objective.model.centre,
+        theta,
+        objective.null,
+        hessian,
+        objective.reach(),
+        objective.unit,
+        _information(objective),
+        fragile,
+    )
 
 
 def attempt_from_pool(problem: Problem, pool: Pool, own_weights: bool) -> Solution:
     """`attempt`, for one member."""
     objective, plan = prepare(problem)
-    hessian = add_diagonal(pool.hessian, jnp.pad(problem.l2, (1, 0)) * pool.objective.unit)
-    theta = pool.theta + (objective.null - pool.objective.null)
+    objective = objective.replace(model=dataclasses.replace(objective.model, centre=pool.centre))
+    hessian = add_diagonal(pool.hessian, jnp.pad(problem.l2, (1, 0)) * pool.unit)
+    ratio = _information(objective) / pool.information
+    theta = pool.theta + (objective.null - pool.null)
     if problem.init is not None:
         theta = objective.from_caller(problem.init)
     target = make_target(objective, plan.tol, pool.reach)
-    ratio = objective.unit / pool.objective.unit
     guide = guide_from_hessian(objective, target, theta, hessian, rough=True, ratio=ratio)
     budget = first_budget(problem, objective, plan._replace(method=Method.FULL))
     outcome, _ = descend(objective, guide, theta, jnp.minimum(budget, _MOST_STEPS))
-    if own_weights and problem.options.suspects:
-        in_doubt = (outcome.status == Status.CONVERGED) & problem.unpenalised.any()
-        status = jnp.where(
-            _loses_rank(problem, pool, in_doubt), Status.NOT_CONVERGED, outcome.status
-        )
-        outcome = outcome._replace(status=status)
+    if own_weights:
+        in_doubt = (outcome.status == Status.CONVERGED) & pool.fragile
+        lost = _loses_curvature(objective, pool.theta, hessian, ratio, in_doubt)
+        outcome = outcome._replace(status=jnp.where(lost, Status.NOT_CONVERGED, outcome.status))
     return to_solution(objective, outcome)
 
 
-def _loses_rank(problem: Problem, pool: Pool, in_doubt: Array) -> Array:
-    """Whether some direction is seen only by rows to which this member gives no weight.
+def _information(objective: Objective) -> Array:
+    """The curvature of the intercept-only model, with which the whole Hessian roughly scales."""
+    labels, share = objective.rows.columns(np.arange(0)), objective.rarest_share
+    return labels.reduce(_mass, objective.model)["mass"] * share * (1 - share)
 
-    Its gradient would be 0, so the descent cannot tell. Take from a random vector, again and again,
-    the part that the member's rows see: only such a direction survives.
+
+def _loses_curvature(
+    objective: Objective, theta: Array, hessian: Array, ratio: Array, in_doubt: Array
+) -> Array:
+    """Whether this member has far less curvature than `ratio * hessian` in some direction.
+
+    A rare level whose rows get no weight has no gradient either, so the descent cannot tell that
+    its coefficient is still the pool's. Take from a random vector, again and again, the part that
+    the member's own Hessian sees: only such a direction survives.
     """
-    objective, rows = pool.objective, problem.rows
-    keep = objective.free & jnp.pad(problem.unpenalised, (1, 0), constant_values=True)
-    model = dataclasses.replace(objective.model, weight_unit=None)
-    used = dataclasses.replace(objective.rows, data=objective.rows.data._replace(offset=None))  # type: ignore[type-var]
-    gram = used.reduce(_used_gram, model, width=len(keep))["gram"]
-    factor = inverse_factor(gram, keep)
-    share = rows.data.counted().sum(dtype=gram.dtype) / gram[0, 0]
+    factor = inverse_factor(hessian, objective.free)
 
-    def shrink(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        vector, _, number = state
-        seen = rows.reduce(_used_gram_times, model, vector)["product"]
-        vector = vector - apply_inverse(factor, seen) / jnp.maximum(share, 0.6)
-        return vector, jnp.sqrt(abs(vector @ gram @ vector)), number + 1
+    def shrink(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        whitened, number = state
+        vector = factor @ whitened
+        product = objective.sweep(_hessian_times, theta, vector)["product"]
+        seen = (product + objective.l2 * vector) @ factor / ratio
+        # The length that shortens the vector most, but too short to remove a faint direction.
+        length = jnp.minimum(whitened @ seen / (seen @ seen), 2)
+        return whitened - length * seen, number + 1
 
-    start = factor @ np.random.default_rng(0).standard_normal(len(keep)).astype(gram.dtype)
-    _, left, _ = loop(
-        lambda state: (state[1] > 1e-4) & (state[2] < _RANK_ROUNDS),
-        shrink,
-        (start, (in_doubt & (share < 1)).astype(gram.dtype), jnp.int32(0)),
-    )
-    return ~(left <= 1e-4)
+    def remains(state: tuple[Array, Array]) -> Array:
+        return ~(state[0] @ state[0] <= _PROBE_REMAINDER**2)
+
+    random = np.random.default_rng(0).standard_normal(len(theta)).astype(theta.dtype)
+    start = jnp.where(in_doubt & objective.free, random + np.sign(random) / 10, 0), jnp.int32(0)
+    return remains(loop(lambda state: remains(state) & (state[1] < _PROBE_ROUNDS), shrink, start))
 
 
-def _used_gram(block: Block, model: Model) -> Totals:
-    return {"gram": model.features(block).gram(block.counted().astype(block.y.dtype))}
+def _mass(block: Block, model: Model) -> Totals:
+    return {"mass": model.weighted(block, namespace(block.y).ones_like(block.y)).sum()}
 
 
-def _used_gram_times(block: Block, model: Model, vector: Array) -> Totals:
+def _hessian_times(block: Block, model: Model, theta: Array, vector: Array) -> Totals:
     features = model.features(block)
-    return {"product": features.project(jnp.where(block.counted(), features.times(vector), 0))}
+    variance = model.likelihood.variance(model.logits(block, features, theta))
+    return {"product": features.project(model.weighted(block, variance * features.times(vector)))}
+
+
+def _leverage(block: Block, model: Model, theta: Array, factor: Array) -> Totals:
+    features = model.features(block)
+    variance = model.likelihood.variance(model.logits(block, features, theta))
+    whitened = features.times(factor.T)
+    return {"max_leverage": (model.weighted(block, variance) * (whitened**2).sum(axis=0)).max()}

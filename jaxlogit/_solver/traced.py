@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jaxlogit._solver.pooled import attempt_from_pool, can_pool, make_pool, pooled_inputs
+from jaxlogit._model.mesh import sums_over_rows
+from jaxlogit._solver.pooled import Pool, attempt_from_pool, make_pool, pooled_inputs
 from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
 from jaxlogit._solver.strategy import attempt, investigate
 from jaxlogit._status import Status
@@ -38,12 +39,9 @@ def investigate_one(
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 @with_solver_settings
-def attempt_batch(inputs: Inputs, batched: Inputs, options: Options) -> Solution:
+def attempt_batch(inputs: Inputs, batched: Inputs, options: Options, pool: Pool | None) -> Solution:
     """`batched` has a flag in place of each array, for those with a leading batch axis."""
     size = batch_size(inputs, batched)
-    pool = None
-    if not batched.data.x and can_pool(on_device(members_of(inputs, batched, 0), options)):
-        pool = make_pool(on_device(pooled_inputs(inputs, batched), options))
 
     def one(member: Inputs) -> Solution:
         problem = on_device(member, options, size)
@@ -51,7 +49,7 @@ def attempt_batch(inputs: Inputs, batched: Inputs, options: Options) -> Solution
             return attempt(problem)
         return attempt_from_pool(problem, pool, own_weights=bool(batched.data.weights))
 
-    return jax.vmap(one, (_axes(batched),))(inputs)
+    return jax.vmap(one, (batch_axes(batched),))(inputs)
 
 
 def solve_traced(inputs: Inputs, options: Options) -> Solution:
@@ -62,16 +60,21 @@ def solve_traced(inputs: Inputs, options: Options) -> Solution:
         return lax.cond(unsettled, lambda: investigate_one(inputs, first, options), lambda: first)
 
     @solve.def_vmap
+    @with_solver_settings
     def solve_batch(_: int, flags: list[Inputs], inputs: Inputs) -> tuple[Solution, Solution]:
-        first = attempt_batch(inputs, flags[0], options)
-        solution = _investigate_failures(inputs, flags[0], options, first)
+        (batched,), pool = flags, None
+        if not batched.data.x:
+            pool = make_pool(on_device(pooled_inputs(inputs, batched), options))
+        first = attempt_batch(inputs, batched, options, pool)
+        solution = _investigate_failures(inputs, first, batched=batched, options=options)
         return solution, jax.tree.map(lambda _: True, solution)
 
     return solve(inputs)
 
 
+@sums_over_rows
 def _investigate_failures(
-    inputs: Inputs, batched: Inputs, options: Options, first: Solution
+    inputs: Inputs, first: Solution, *, batched: Inputs, options: Options
 ) -> Solution:
     """Under plain `vmap`, every member would pay for this, in time and in copies of X."""
     size = len(first.status)
@@ -86,7 +89,8 @@ def _investigate_failures(
         # Repeating the first fills the group without adding work.
         (chosen,) = jnp.nonzero(unsettled, size=group, fill_value=jnp.argmax(unsettled))
         found = jax.vmap(
-            lambda member, last: investigate_one(member, last, options, group), (_axes(batched), 0)
+            lambda member, last: investigate_one(member, last, options, group),
+            (batch_axes(batched), 0),
         )(members_of(inputs, batched, chosen), jax.tree.map(lambda all_: all_[chosen], solution))
         solution = jax.tree.map(lambda all_, part: all_.at[chosen].set(part), solution, found)
         return solution, unsettled.at[chosen].set(False)
@@ -103,5 +107,5 @@ def batch_size(inputs: Inputs, batched: Inputs) -> int:
     return next(len(array) for array, flag in pairs if flag)
 
 
-def _axes(batched: Inputs) -> Inputs:
+def batch_axes(batched: Inputs) -> Inputs:
     return jax.tree.map(lambda flag: 0 if flag else None, batched)

@@ -14,18 +14,27 @@ _DELAY_SECONDS = 1.0
 @contextmanager
 def progress(data: Block) -> Iterator[Callable[[Block], object]]:
     """Yield a function that any thread calls with each block it finishes. Logs get no bar."""
-    if data.x.size < _LEAST_NUMBERS or not _is_watched():
+    if data.x.size < _LEAST_NUMBERS:
         yield lambda block: None
+        return
+    with progress_bar(len(data.y), desc="Reading X", unit=" rows", unit_scale=True) as advance:
+        yield lambda block: advance(len(block.y))
+
+
+@contextmanager
+def progress_bar(total: int, **style: object) -> Iterator[Callable[[int], object]]:
+    """Yield a function that any thread calls with the amount of work that it finishes."""
+    if not _is_watched():
+        yield lambda amount: None
         return
     from tqdm import tqdm
 
     lock = threading.Lock()
-    style = {"desc": "Reading X", "unit": " rows", "unit_scale": True, "leave": False}
-    with tqdm(total=len(data.y), delay=_DELAY_SECONDS, **style) as bar:
+    with tqdm(total=total, delay=_DELAY_SECONDS, leave=False, **style) as bar:
 
-        def advance(block: Block) -> None:
+        def advance(amount: int) -> None:
             with lock:
-                bar.update(len(block.y))
+                bar.update(amount)
 
         yield advance
 

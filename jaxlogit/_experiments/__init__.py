@@ -1,0 +1,1 @@
+"""Many fits at once: batches, resamples, paths and folds."""

@@ -1,0 +1,111 @@
+"""Random resamples. Draw i depends only on `fold_in(key, i)`, so on no chunk size or device."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogit._boundary import Data, is_traced, is_tracing
+from jaxlogit._experiments.batch import on_host
+from jaxlogit._experiments.chunks import is_accelerated
+from jaxlogit._xp import Array, is_jax
+
+
+def as_key(key: Any) -> Array:
+    if is_jax(key) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
+        return key
+    if getattr(key, "dtype", None) == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(key)
+    raise TypeError(
+        "The first argument must be one random key, such as `jax.random.key(0)`, "
+        f"not a {type(key).__name__} of shape {getattr(key, 'shape', ())}."
+    )
+
+
+def check_draws(draws: Any, least: int) -> None:
+    if not (isinstance(draws, int | np.integer) and draws >= least):
+        raise ValueError(f"draws must be an integer of at least {least}, not {draws!r}.")
+
+
+def host_generator(key: Any) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
+
+
+def used_rows(data: Data) -> np.ndarray:
+    """Rows of weight 0 are padding, and no unit of a resample. A trace cannot count them."""
+    if data.weights is None or is_traced(data.weights):
+        return np.ones(data.X.shape[0], bool)
+    return on_host(data.weights) > 0
+
+
+def as_ids(name: str, labels: Any, used: np.ndarray) -> tuple[np.ndarray, int]:
+    """Number the distinct labels of the used rows from 0; and count them. Other rows get 0."""
+    if is_traced(labels):
+        raise ValueError(f"{name} must be concrete. Close over them instead of tracing them.")
+    values = on_host(labels)
+    if values.shape not in (used.shape, (*used.shape, 1)):
+        raise ValueError(f"{name} has shape {values.shape}, but must be {used.shape} to match X.")
+    values, ids = values.reshape(-1)[used], np.zeros(len(used), np.int32)
+    try:
+        complete = not (values != values).any()
+        distinct, ids[used] = np.unique(values, return_inverse=True)
+    except TypeError:
+        complete = False
+    if not complete:
+        raise ValueError(f"{name} has missing or mixed values. Give every row a label of one type.")
+    return ids, len(distinct)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def resampled_weights(
+    key: Array, start: Array, count: int, n: int, ids: Array | None, weights: Array
+) -> Array:
+    """(count, rows): each weight, times how often its row's unit turns up in n draws from n."""
+
+    def draw(key: Array) -> Array:
+        picks = jax.random.randint(key, (n,), 0, n, jnp.int32)
+        counts = jnp.zeros(n, jnp.int32).at[picks].add(1, mode="promise_in_bounds")
+        return weights * (counts if ids is None else counts[ids]).astype(weights.dtype)
+
+    return jax.vmap(draw)(_keys(key, start, count))
+
+
+def resample_trials(
+    key: Array, start: int, count: int, successes: np.ndarray, trials: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(count, n) each: the successes and trials in a resample of the single trials."""
+    cells = np.stack([successes, trials - successes])
+    occupied = cells > 0
+    drawn = np.zeros((count, *cells.shape))
+    for draw, seed in zip(drawn, np.asarray(_seeds(key, start, count)), strict=True):
+        rng = np.random.default_rng(seed)
+        draw[occupied] = rng.multinomial(round(trials.sum()), cells[occupied] / cells.sum())
+    return drawn[:, 0], drawn.sum(axis=1)
+
+
+def permutations(key: Array, start: Array, count: int, n: int) -> Array:
+    """(count, n): the orders that sort rows of random bits."""
+    bits = _bits(key, start, count, n)
+    if is_tracing() or is_accelerated(bits):
+        return jnp.argsort(bits, axis=1, stable=True)
+    # The same order, but on a CPU NumPy sorts many times faster than XLA, and than the fits run.
+    packed = np.asarray(bits).astype(np.uint64) << np.uint64(32) | np.arange(n, dtype=np.uint64)
+    packed.sort(axis=1)
+    return packed.astype(np.uint32)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _bits(key: Array, start: Array, count: int, n: int) -> Array:
+    return jax.vmap(lambda key: jax.random.bits(key, (n,), jnp.uint32))(_keys(key, start, count))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _seeds(key: Array, start: Array, count: int) -> Array:
+    return jax.random.key_data(_keys(key, start, count))
+
+
+def _keys(key: Array, start: Array, count: int) -> Array:
+    indices = jnp.asarray(start, jnp.uint32) + jnp.arange(count, dtype=jnp.uint32)
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, indices)

@@ -1,0 +1,157 @@
+"""Grids of penalties: given, or chosen from the data."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogit._boundary import Data, as_array, check_values, is_traced
+from jaxlogit._experiments.batch import measure, replaced
+from jaxlogit._request import Settings, make_request, per_column
+from jaxlogit._solver.concrete import solve_concrete
+from jaxlogit._solver.objective import build_objective
+from jaxlogit._solver.problem import Inputs, Problem
+from jaxlogit._sweeps import reductions
+from jaxlogit._xp import Array
+
+_L1_POINTS, _L2_POINTS = 50, 20
+
+
+class Grid(NamedTuple):
+    l1_grid: np.ndarray | None  # (G,)
+    l2_grid: np.ndarray | None
+    l1: np.ndarray  # (G, d): the penalties themselves
+    l2: np.ndarray
+
+    @property
+    def strongest_first(self) -> np.ndarray:
+        return np.lexsort((-self.l2.sum(axis=1), -self.l1.sum(axis=1)))
+
+    @property
+    def edges(self) -> np.ndarray:
+        """(G,): the points beyond which a better penalty might lie. None lies beyond 0."""
+        grids = [grid for grid in self[:2] if grid is not None and np.ptp(grid) > 0]
+        ends = [(grid == grid.max()) | ((grid == grid.min()) & (grid > 0)) for grid in grids]
+        return np.any([np.zeros(len(self.l2), bool), *ends], axis=0)
+
+
+def make_grid(
+    data: Data,
+    settings: Settings,
+    l1_grid: Any,
+    l2_grid: Any,
+    l1: Any,
+    l2: Any,
+    grid_size: int | None,
+) -> Grid:
+    """`data.y` may be a stack of targets, all of which an automatic grid then suits."""
+    if is_traced(data, l1_grid, l2_grid, l1, l2):
+        raise ValueError(
+            "Paths and cross-validation need concrete arrays. Under jit, vmap or grad, pass the "
+            "grid to `fit_many` as `l2=grid[:, None]`."
+        )
+    if grid_size is not None and not (isinstance(grid_size, int | np.integer) and grid_size > 0):
+        raise ValueError(f"grid_size must be a positive integer, not {grid_size!r}.")
+    if l1_grid is None and l2_grid is None:
+        l2_grid = "auto"
+    l1 = per_column("l1", float(l1_grid is not None) if l1 is None else l1, data)
+    l2 = per_column("l2", float(l2_grid is not None) if l2 is None else l2, data)
+    for name, grid, scale in (("l1", l1_grid, l1), ("l2", l2_grid, l2)):
+        if grid is not None and not scale.any():
+            raise ValueError(f"{name}_grid scales {name}, which is 0. Leave one of them out.")
+
+    grids = _as_grid("l1_grid", l1_grid), _as_grid("l2_grid", l2_grid)
+    sizes = [len(grid) for grid in grids if isinstance(grid, np.ndarray)]
+    if len(set(sizes)) > 1:
+        raise ValueError(
+            f"l1_grid has {sizes[0]} values and l2_grid has {sizes[1]}, but they are taken in "
+            "pairs. For every combination, flatten the two arrays of `np.meshgrid`."
+        )
+    (l1_grid, l2_grid), size = grids, sizes[0] if sizes else grid_size
+    if isinstance(l1_grid, str):
+        fixed_l2 = l2 if l2_grid is None else 0 * l2
+        l1_grid = _automatic_l1(data, settings, l1, fixed_l2, size or _L1_POINTS)
+        l2_grid = l1_grid if isinstance(l2_grid, str) else l2_grid
+    elif isinstance(l2_grid, str):
+        l2_grid = _automatic_l2(data, settings, l2, size or _L2_POINTS)
+
+    ones = np.ones_like(l2_grid if l1_grid is None else l1_grid)
+    l1s = np.outer(ones if l1_grid is None else l1_grid, l1).astype(l1.dtype)
+    l2s = np.outer(ones if l2_grid is None else l2_grid, l2).astype(l2.dtype)
+    return Grid(l1_grid, l2_grid, l1s, l2s)
+
+
+def check_targets(data: Data, settings: Settings) -> None:
+    """Raise for bad data that every fit shares. One bad target among many is only a status."""
+    shared = data if data.y.ndim == 1 else data._replace(y=np.zeros(1))
+    check_values(shared, n_classes=settings.n_classes)
+
+
+def _as_grid(name: str, value: Any) -> np.ndarray | str | None:
+    if value is None or (isinstance(value, str) and value == "auto"):
+        return value
+    grid = np.zeros(0) if isinstance(value, str) else np.array(as_array(name, value), np.float64)
+    if grid.ndim != 1 or not len(grid) or not (np.isfinite(grid) & (grid >= 0)).all():
+        raise ValueError(
+            f'{name} must be "auto" or a list of finite numbers that are not negative, '
+            f"not {value!r}."
+        )
+    return grid
+
+
+def _automatic_l1(
+    data: Data, settings: Settings, l1: np.ndarray, l2: np.ndarray, size: int
+) -> np.ndarray:
+    """Down from the weakest penalty that keeps every penalised coefficient at 0."""
+    (n, d), free = data.X.shape, np.flatnonzero(l1 == 0)
+    inputs, options = make_request(data, l2, l1, None, settings)
+    part = data._replace(X=data.X[:, free] if len(free) else np.empty((n, 0), data.dtype))
+    null, null_options = make_request(part, l2[free], 0 * l2[free], None, settings)
+
+    def steepest(y: Array) -> float:
+        theta = np.zeros((*options.likelihood.shape, d + 1), data.dtype)
+        theta[..., np.r_[0, free + 1]] = solve_concrete(replaced(null, y=y), null_options).theta
+        slopes = np.asarray(measure(_slopes, replaced(inputs, y=y), options, theta))
+        return (slopes[l1 > 0] / l1[l1 > 0]).max()
+
+    top = _largest([steepest(y) for y in _targets(inputs)], data, settings)
+    return 1.0001 * top * np.geomspace(1, 1e-3 if n > d else 1e-2, size)
+
+
+def _automatic_l2(data: Data, settings: Settings, l2: np.ndarray, size: int) -> np.ndarray:
+    """From far above each column's curvature to far below that of one of its rows."""
+    inputs, options = make_request(data, l2, 0 * l2, None, settings._replace(n_classes=None))
+    inputs = replaced(inputs, y=0 * _targets(inputs)[0], offset=None)
+    curvatures = np.asarray(measure(_curvatures, inputs, options))[l2 > 0] / l2[l2 > 0]
+    top = _largest(curvatures, data, settings)
+    bottom = np.min(curvatures[curvatures > 0], initial=top) / data.X.shape[0]
+    return np.geomspace(100 * top, bottom / 100, size)
+
+
+def _targets(inputs: Inputs) -> Array:
+    y = inputs.data.y
+    return [y] if y.ndim == 1 else y
+
+
+def _largest(values: Any, data: Data, settings: Settings) -> float:
+    """1 if the penalty makes no difference, as with constant columns."""
+    values = np.asarray(values, np.float64)
+    if not np.isfinite(values).all():
+        check_targets(data, settings)
+    return float(values[np.isfinite(values)].max(initial=0)) or 1.0
+
+
+def _slopes(problem: Problem, theta: Array) -> Array:
+    objective = build_objective(problem)
+    gradient = objective.evaluate(objective.from_caller(theta)).gradient / objective.unit
+    return abs(gradient.reshape(objective.n_logits, -1)[:, 1:]).max(axis=0)
+
+
+def _curvatures(problem: Problem) -> Array:
+    """The Hessian's diagonal for centred columns, at probabilities of 1/2. 0 for a constant one."""
+    objective = build_objective(problem)
+    xp, model = objective.xp, dataclasses.replace(objective.model, centre_rows=True)
+    totals = objective.replace(model=model).sweep(reductions.diagonal_curvature, 0 * objective.null)
+    mass, sums, squares = totals["edge"][0], totals["edge"][1:], totals["diagonal"][1:]
+    spread = squares - problem.options.intercept * sums**2 / mass
+    return xp.where(spread <= 1e3 * objective.eps * squares, 0, spread) / objective.unit

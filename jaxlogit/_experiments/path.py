@@ -1,0 +1,117 @@
+"""Fits along a grid of penalties."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogit._boundary import Data, as_data
+from jaxlogit._experiments.batch import Batch, replaced, stacked_batch
+from jaxlogit._experiments.chunks import worth_compiling
+from jaxlogit._experiments.grids import Grid, check_targets, make_grid
+from jaxlogit._experiments.run import Advance, finish, fit_counter, solve_batch, stack_solutions
+from jaxlogit._request import Settings, deliver, make_request
+from jaxlogit._result import Fit
+from jaxlogit._solver.path import solve_path
+from jaxlogit._solver.problem import Inputs, Options, Solution
+from jaxlogit._status import Status
+from jaxlogit._xp import Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class Path:
+    """The result of `fit_path`.
+
+    Attributes:
+        fits: a batch, with a member for each point of the grid, in the grid's order.
+        l1_grid, l2_grid: (G,), or None for a penalty that has no grid.
+    """
+
+    fits: Fit
+    l1_grid: Array | None
+    l2_grid: Array | None
+
+    def __repr__(self) -> str:
+        return f"Path({describe_grids(self.l1_grid, self.l2_grid)}, fits={self.fits!r})"
+
+
+def fit_path(
+    X: Any,
+    y: Any,
+    *,
+    l1_grid: Any = None,
+    l2_grid: Any = None,
+    l1: Any = None,
+    l2: Any = None,
+    grid_size: int | None = None,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    n_classes: int | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+) -> Path:
+    """`fit` at each point of a grid of penalties, with warm starts or shared products.
+
+    Args:
+        l1_grid, l2_grid: (G,) in any order, or "auto". Two grids are taken in pairs, and with
+            neither, `l2_grid` is "auto". An automatic `l1_grid` falls from the penalty at which
+            the first column enters. If both are "auto", both are that grid.
+        l1, l2: a number, or one for each column. A grid scales it; with no grid it is fixed.
+        grid_size: the length of an automatic grid: 50 for `l1_grid` and 20 for `l2_grid`.
+
+    The other arguments are those of `fit`. A point that fails has its own `status`.
+    """
+    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l1_grid, l2_grid, l1, l2))
+    settings = Settings(intercept, n_classes, False, tol, max_steps)
+    grid = make_grid(data, settings, l1_grid, l2_grid, l1, l2, grid_size)
+    inputs, options = make_request(data, grid.l2, grid.l1, None, settings)
+    with fit_counter(len(grid.l2)) as advance:
+        solution = solve_grid(inputs, options, grid, data, advance)
+    if (solution.status == Status.INVALID_INPUT).any():
+        check_targets(data, settings)
+    return Path(finish(solution, inputs, options, data), *deliver(grid[:2], data))
+
+
+def solve_grid(
+    inputs: Inputs, options: Options, grid: Grid, data: Data, advance: Advance, repeats: int = 1
+) -> Solution:
+    """NumPy arrays with a leading axis (G,), or (T, G) if y is a stack of T targets."""
+    y, size = inputs.data.y, len(grid.l2)
+    targets = y if y.ndim == 2 else [y]
+    smooth = inputs.l1 is None and not options.likelihood.shape
+    if smooth and worth_compiling(batch := _grid_batch(inputs, options), options, repeats):
+        solution = jax.device_get(solve_batch(batch, options, data.host, advance, repeats))
+        return jax.tree.map(lambda a: a.reshape(*y.shape[:-1], size, *a.shape[1:]), solution)
+
+    order, paths = grid.strongest_first, []
+    l1s = None if inputs.l1 is None else grid.l1[order]
+    for target in targets:
+        path = solve_path(replaced(inputs, y=target, l1=None), options, l1s, grid.l2[order])
+        paths.append(jax.tree.map(lambda leaf: leaf[np.argsort(order)], path))
+        advance(size)
+    return paths[0] if y.ndim == 1 else stack_solutions(paths)
+
+
+def _grid_batch(inputs: Inputs, options: Options) -> Batch:
+    """Every pair of a target and an `l2`, target by target."""
+    y, size = inputs.data.y, len(inputs.l2)
+    batch = stacked_batch(inputs, options)
+    if y.ndim == 1:
+        return batch
+
+    def own(start: int, count: int) -> dict[str, Array]:
+        target, point = np.divmod(np.arange(start, start + count), size)
+        return {"y": y[target], "l2": inputs.l2[point]}
+
+    return batch._replace(size=len(y) * size, own=own)
+
+
+def describe_grids(l1_grid: Array | None, l2_grid: Array | None) -> str:
+    return ", ".join(
+        f"{name} from {np.max(grid):.3g} to {np.min(grid):.3g}"
+        for name, grid in (("l1", l1_grid), ("l2", l2_grid))
+        if grid is not None
+    )

@@ -1,0 +1,168 @@
+"""Solve a batch: in compiled chunks where that pays, and one member at a time where not.
+
+A chunk makes only the quick attempt. What it leaves goes to the driver of single fits, so every
+verdict other than a plain optimum is the one that `fit` would give.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxlogit._boundary import Data, cast, is_sparse, is_tracing
+from jaxlogit._experiments.batch import Batch, alone, measure, replaced
+from jaxlogit._experiments.chunks import chunk_size, chunk_starts, worth_compiling
+from jaxlogit._fit import fit_concrete, fit_traced
+from jaxlogit._request import deliver, make_fit
+from jaxlogit._result import Fit
+from jaxlogit._solver.concrete import solve_concrete
+from jaxlogit._solver.pooled import make_pool
+from jaxlogit._solver.problem import Inputs, Options, Solution
+from jaxlogit._solver.traced import attempt_batch, batch_axes, members_of
+from jaxlogit._status import Status
+from jaxlogit._sweeps.progress import progress_bar
+from jaxlogit._sweeps.threads import host_threads
+from jaxlogit._xp import is_jax, namespace
+
+Advance = Callable[[int], object]
+
+_make_resampled_pool = functools.partial(make_pool, resampled=True)
+_make_fit_on_device = jax.jit(make_fit, static_argnums=(2, 3))
+
+
+def fit_one(inputs: Inputs, options: Options, data: Data) -> Fit:
+    if is_tracing() and not is_sparse(data.X):
+        return dataclasses.replace(fit_traced(inputs, options), names=data.names)
+    return fit_concrete(inputs, options, data)
+
+
+def fit_batch(batch: Batch, inputs: Inputs, options: Options, data: Data) -> Fit:
+    """`inputs` gives the penalties of the whole batch."""
+    if is_tracing() and not is_sparse(data.X):
+        return dataclasses.replace(_fit_traced(batch, options), names=data.names)
+    with fit_counter(batch.size) as advance:
+        solution = solve_batch(batch, options, data.host, advance)
+    return finish(solution, inputs, options, data)
+
+
+def finish(solution: Solution, inputs: Inputs, options: Options, data: Data) -> Fit:
+    penalties = Inputs(None, inputs.l2, inputs.l1)  # type: ignore[arg-type]
+    if is_jax(solution.status):
+        return _make_fit_on_device(solution, penalties, options, data.names)
+    return deliver(make_fit(solution, jax.device_get(penalties), options, data.names), data)
+
+
+def fit_counter(total: int) -> Any:
+    return progress_bar(total, desc="Fitting", unit=" fits")
+
+
+def solve_batch(
+    batch: Batch, options: Options, host: bool, advance: Advance, repeats: int = 1
+) -> Solution:
+    """Results that were computed on an accelerator or a mesh stay there."""
+    if not worth_compiling(batch, options, repeats):
+        return _solve_each(batch, options, np.arange(batch.size), advance)
+    solution = _attempt_chunks(batch, options, host, advance)
+    unsettled = np.flatnonzero(np.asarray(solution.status) == Status.NOT_CONVERGED)
+    if not len(unsettled):
+        return solution
+
+    def mend(whole: Any, part: np.ndarray) -> Any:
+        if is_jax(whole):
+            return whole.at[unsettled].set(part.astype(whole.dtype))
+        whole[unsettled] = part
+        return whole
+
+    return jax.tree.map(mend, solution, _solve_each(batch, options, unsettled, advance))
+
+
+def stack_solutions(solutions: list[Solution]) -> Solution:
+    return jax.tree.map(lambda *parts: np.stack(parts), *solutions)
+
+
+def _solve_each(batch: Batch, options: Options, indices: np.ndarray, advance: Advance) -> Solution:
+    solutions, flags = [], batch.flags
+    for index in indices.tolist():
+        member = members_of(batch.members(index, 1), flags, 0)
+        solutions.append(solve_concrete(*alone(member, options)))
+        advance(1)
+    return stack_solutions(solutions)
+
+
+def _attempt_chunks(batch: Batch, options: Options, host: bool, advance: Advance) -> Solution:
+    if options.tol is None:  # the promised accuracy, and not the last digits of a small fit
+        options = dataclasses.replace(options, tol=1e-3 if options.dtype == np.float64 else 1e-2)
+    x, flags, pool = batch.typical.data.x, batch.flags, None
+    if not flags.data.x:
+        pool = measure(
+            _make_resampled_pool if batch.resampled else make_pool, batch.typical, options
+        )
+    precision = functools.partial(jax.enable_x64, host or jax.config.jax_enable_x64)
+    with precision():
+        if not (flags.data.x or is_jax(x)):
+            x = jax.device_put(x)
+        shared, pool = _in_dtype((replaced(batch.typical, x=x), pool), options.dtype)
+    devices = x.sharding.device_set if is_jax(x) else jax.devices()[:1]
+    threaded = len(devices) == 1 and next(iter(devices)).platform == "cpu"
+
+    def attempt(start: int, count: int) -> Solution:
+        with precision():  # which is set for each thread
+            members = replaced(shared, **_in_dtype(batch.own(start, count), options.dtype))
+            solution = attempt_batch(members, flags, options, pool)
+            return jax.device_get(solution) if threaded or host else solution
+
+    with _mapper(threaded) as (n_threads, map_):
+        count = chunk_size(batch, options, pool is not None, n_threads)
+        parts, done = [], 0
+        starts = list(chunk_starts(batch.size, count))
+        for start, part in zip(starts, map_(lambda at: attempt(at, count), starts), strict=True):
+            parts.append(part if start == done else _from_member(part, done - start))
+            advance(int(np.sum(np.asarray(parts[-1].status) != Status.NOT_CONVERGED)))
+            done = start + count
+    if len(parts) == 1 and is_jax(parts[0].status):
+        return parts[0]
+    return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves), *parts)
+
+
+@contextmanager
+def _mapper(threaded: bool) -> Iterator[tuple[int, Callable[..., Iterator[Solution]]]]:
+    """A compiled chunk runs on one CPU core, so several run side by side."""
+    if not threaded:
+        yield 1, map
+        return
+    with host_threads() as threads:
+        pool = ThreadPoolExecutor(threads.size)
+        try:
+            yield threads.size, pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)  # so that Ctrl-C waits only for the running chunks
+
+
+def _from_member(solution: Solution, first: int) -> Solution:
+    return jax.tree.map(lambda leaf: leaf[first:], solution)
+
+
+def _in_dtype(arrays: Any, dtype: np.dtype) -> Any:
+    """The host's solver works in float64 whatever the data are, but a compiled one does not."""
+    return jax.tree.map(
+        lambda array: cast(array, dtype, host=True) if array.dtype.kind == "f" else array, arrays
+    )
+
+
+def _fit_traced(batch: Batch, options: Options) -> Fit:
+    plain = not (options.likelihood.shape or options.firth or "x" in batch.varying)
+    count = chunk_size(batch, options, pooled=plain)
+    fit_members = jax.vmap(lambda member: fit_traced(member, options), (batch_axes(batch.flags),))
+    if count == batch.size:
+        return fit_members(batch.members(0, count))
+    starts = np.fromiter(chunk_starts(batch.size, count), np.int32)
+    fits = lax.map(lambda start: fit_members(batch.members(start, count)), jnp.asarray(starts))
+    chunk = np.arange(batch.size) // count
+    return fits[chunk, np.arange(batch.size) - starts[chunk]]
