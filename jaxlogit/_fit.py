@@ -11,9 +11,10 @@ from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._report import report
 from jaxlogit._request import Settings, deliver, make_fit, make_request, per_column
 from jaxlogit._result import Fit
-from jaxlogit._solver.concrete import solve_concrete
+from jaxlogit._solver.concrete import settle_on_device, solve_concrete, stays_on_device
 from jaxlogit._solver.implicit import solve_differentiable
-from jaxlogit._solver.problem import Inputs, Options
+from jaxlogit._solver.problem import Inputs, Options, Solution
+from jaxlogit._solver.traced import attempt_one
 from jaxlogit._status import Status
 
 
@@ -73,8 +74,21 @@ def fit_traced(inputs: Inputs, options: Options) -> Fit:
     return make_fit(solve_differentiable(inputs, options), inputs, options)
 
 
+@functools.partial(jax.jit, static_argnums=1)
+def _attempt_on_device(inputs: Inputs, options: Options) -> tuple[Solution, Fit]:
+    attempted = attempt_one(inputs, options)
+    return attempted, make_fit(attempted, inputs, options)
+
+
 def fit_concrete(inputs: Inputs, options: Options, data: Data) -> Fit:
-    solution = solve_concrete(inputs, options)
+    if stays_on_device(inputs, options) and not options.likelihood.shape:
+        # A fit takes milliseconds there, so only its status may make the trip to the host.
+        attempted, result = _attempt_on_device(inputs, options)
+        if int(attempted.status) == Status.CONVERGED:
+            return dataclasses.replace(result, status=Status.CONVERGED, names=data.names)
+        solution = settle_on_device(inputs, options, attempted)
+    else:
+        solution = solve_concrete(inputs, options)
     report(solution, options, data)
     result = deliver(make_fit(solution, inputs, options, data.names), data)
     return dataclasses.replace(result, status=Status.CONVERGED)

@@ -50,7 +50,11 @@ def solve_concrete(inputs: Inputs, options: Options) -> Solution:
 
 
 def _solve_on_device(inputs: Inputs, options: Options) -> Solution:
-    solution = jax.device_get(attempt_one(inputs, options))
+    return settle_on_device(inputs, options, attempt_one(inputs, options))
+
+
+def settle_on_device(inputs: Inputs, options: Options, attempted: Solution) -> Solution:
+    solution = jax.device_get(attempted)
     if solution.status != Status.NOT_CONVERGED:
         return solution
     with jax.enable_x64(True):

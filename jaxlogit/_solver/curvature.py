@@ -32,8 +32,9 @@ def is_sound(objective: Objective, hessian: Array, factor: Array, eps: float) ->
     curvature = diagonal(hessian).reshape(-1, objective.shape[-1])
     centre = xp.concatenate([xp.zeros(1, hessian.dtype), objective.model.centre])
     rounding = curvature[:, :1] * (8 * data_resolution(objective) * centre[None, :]) ** 2
-    floor = curvature * max(1e3 * eps, 1e-9) + rounding
-    return (floor.ravel() * inverse_diagonal(factor) < 1).all()
+    floor = curvature * max(100 * eps, 1e-10) + rounding
+    # The sum, not the maximum: a dependence among many columns inflates each of them only a little.
+    return floor.ravel() @ inverse_diagonal(factor) < 1
 
 
 class Full(NamedTuple):
@@ -47,6 +48,21 @@ class Full(NamedTuple):
 def full_curvature(objective: Objective, hessian: Array, rough: bool) -> Full:
     factor = inverse_factor(hessian, objective.identified)
     return Full(factor, is_sound(objective, hessian, factor, ROUGH_EPS if rough else objective.eps))
+
+
+def confirmed(objective: Objective, theta: Array, rough: Full) -> Full:
+    """Check a GPU's rough Hessian along its flattest direction, by an exact sum.
+
+    Tensor cores round towards 0, which can give dependent columns a little curvature.
+    """
+    xp, lengths = objective.xp, inverse_diagonal(rough.factor) ** 0.5
+    probe = rough.factor @ np.random.default_rng(0).standard_normal(len(theta)).astype(theta.dtype)
+    pull = probe / xp.where(lengths > 0, lengths, 1) ** 2
+    flattest = rough.apply(objective, pull)
+    along = flattest.reshape(objective.shape)
+    exact = objective.sweep(reductions.curvature_along, theta, along)["curvature"]
+    exact += objective.l2 @ flattest**2
+    return rough._replace(sound=rough.sound & (exact > pull @ flattest / 4))
 
 
 class Factored(NamedTuple):

@@ -10,7 +10,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxlogit._solver.curvature import diagonal_curvature, full_curvature, kronecker_curvature
+from jaxlogit._solver.curvature import (
+    Full,
+    confirmed,
+    diagonal_curvature,
+    full_curvature,
+    kronecker_curvature,
+)
 from jaxlogit._solver.descent import Guide, Outcome, descend
 from jaxlogit._solver.guides import Newton, Proximal, QuasiNewton, Target, start_progress
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
@@ -110,7 +116,11 @@ def _measured_guide(
 ) -> Guide:
     if plan.method is Method.FULL:
         rough = rough and not objective.options.firth
-        return guide_from_hessian(objective, target, theta, objective.hessian(theta, rough), rough)
+        guide = guide_from_hessian(objective, target, theta, objective.hessian(theta, rough), rough)
+        doubtful = rough and objective.rows.accelerated and objective.options.suspects
+        if doubtful and isinstance(guide, QuasiNewton) and isinstance(guide.curvature, Full):
+            guide = guide._replace(curvature=confirmed(objective, theta, guide.curvature))
+        return guide
     measure = kronecker_curvature if plan.method is Method.KRONECKER else diagonal_curvature
     progress = start_progress(objective, target, theta)
     return QuasiNewton.start(objective, progress, measure(objective, theta))

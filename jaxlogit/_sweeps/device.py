@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxlogit._sweeps import reductions
 from jaxlogit._sweeps.contract import (
     Block,
     Reduction,
@@ -21,6 +22,7 @@ from jaxlogit._sweeps.contract import (
     sample_indices,
 )
 from jaxlogit._sweeps.sharded import ShardedRows, row_sharding
+from jaxlogit._sweeps.fused import fused_gradient, kernel_wins
 from jaxlogit._xp import Array
 
 _CPU_BLOCK_NUMBERS = 2**15  # XLA's temporaries stay in a core's cache
@@ -38,6 +40,8 @@ class DeviceRows:
     xp: ClassVar[Any] = jnp
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
+        if reduction is reductions.gradient and self._fuses(*args):
+            return fused_gradient(self.data, *args)
         n = len(self.data.y)
         size = even_block_size(n, self._most_rows(width))
         if size == n or not self.blocked:
@@ -65,6 +69,10 @@ class DeviceRows:
 
     def in_float64(self) -> "DeviceRows":
         return dataclasses.replace(self, data=self.data.in_float64())
+
+    def _fuses(self, _: object, theta: Array) -> bool:
+        alone = self.members == 1 and theta.ndim == 1
+        return alone and self.accelerated and kernel_wins(self.data)
 
     def _most_rows(self, width: int) -> int:
         x = self.data.x

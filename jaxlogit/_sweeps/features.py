@@ -1,7 +1,8 @@
 """Products with a block of the design matrix `[1, x - centre]`, dense or sparse."""
 
+import functools
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -79,26 +80,27 @@ class Features(NamedTuple):
         return Features(z * z, None).project(values)
 
     def gram(self, weights: Array, rough: bool = False) -> Array:
-        """`Z.T @ diag(weights) @ Z`. A rough one uses float32, and TF32 on a GPU."""
+        """`Z.T @ diag(weights) @ Z`. A rough one uses float32, and bfloat16 on a GPU."""
         xp = namespace(weights)
         root = xp.sqrt(weights)
         if issparse(self.x):
-            scaled = self.x.multiply(root[:, None]).tocsr()
-            inner = (scaled.T @ scaled).toarray()
-        elif is_jax(weights):
-            scaled = self._centred() * root[:, None]
-            factor = scaled.astype(np.float32) if rough else scaled
-            precision = lax.Precision.DEFAULT if rough else lax.Precision.HIGHEST
-            inner = xp.matmul(factor.T, factor, precision=precision).astype(weights.dtype)
-        else:
+            return _bordered_gram(root, self.x.multiply(root[:, None]).tocsr())
+        if not is_jax(weights):
             scaled = np.empty_like(self.x, np.float32 if rough else weights.dtype)
             np.subtract(self.x, 0 if self.shift is None else self.shift, out=scaled)
             root = root.astype(scaled.dtype)
             scaled *= root[:, None]
-            inner = scaled.T @ scaled
-        edge = xp.concatenate([weights.sum(keepdims=True), _product(root, scaled)])
-        rest = xp.concatenate([edge[1:, None], inner], axis=1, dtype=inner.dtype)
-        return xp.concatenate([edge[None], rest], dtype=inner.dtype)
+            return _bordered_gram(root, scaled)
+
+        def in_dtype(dtype: Any) -> Array:
+            scaled = self._centred() * root[:, None]
+            return _bordered_gram(root.astype(dtype), scaled.astype(dtype)).astype(weights.dtype)
+
+        if not rough:
+            return in_dtype(weights.dtype)
+        return lax.platform_dependent(
+            cuda=lambda: in_dtype(jnp.bfloat16), default=lambda: in_dtype(np.float32)
+        )
 
     def reach(self) -> Array:
         """The largest magnitude in each column of Z."""
@@ -132,13 +134,13 @@ class NarrowFeatures(NamedTuple):
     terms: Array  # (d + 1, n)
 
     def times(self, theta: Array) -> Array:
-        return theta.astype(self.terms.dtype) @ self.terms
+        return _narrow_product(theta.astype(self.terms.dtype), self.terms, axis=0)
 
     def project(self, values: Array) -> Array:
-        return jnp.inner(values, self.terms)
+        return _narrow_product(values, self.terms, axis=1)
 
     def squares(self, values: Array) -> Array:
-        return jnp.inner(values, self.terms**2)
+        return _narrow_product(values, self.terms**2, axis=1)
 
     def gram(self, weights: Array, rough: bool = False) -> Array:
         return jnp.inner(self.terms * weights[None, :], self.terms)
@@ -151,6 +153,29 @@ class NarrowFeatures(NamedTuple):
 
 
 AnyFeatures: TypeAlias = Features | NarrowFeatures
+
+
+def _narrow_product(values: Array, terms: Array, axis: int) -> Array:
+    """Contract the last axis of `values` with one of `terms`. cuBLAS is slow on tiny batches."""
+    return lax.platform_dependent(
+        cuda=lambda: (jnp.expand_dims(values, -1 - axis) * terms).sum(axis=axis - 2),
+        default=lambda: jnp.tensordot(values, terms, (-1, axis)),
+    )
+
+
+def _bordered_gram(first: Array, rest: Array) -> Array:
+    """The Gram matrix of `[first, rest]`. Rounded as they may be, it stays semi-definite."""
+    xp = namespace(first)
+    if first.dtype == jnp.bfloat16:
+        product = functools.partial(
+            jnp.matmul, precision=lax.Precision.DEFAULT, preferred_element_type=np.float32
+        )
+        inner, edge, corner = product(rest.T, rest), product(first, rest), product(first, first)
+    else:
+        inner, edge, corner = rest.T @ rest, _product(first, rest), first @ first
+    inner = inner.toarray() if issparse(inner) else inner
+    top = xp.concatenate([corner[None], edge])
+    return xp.concatenate([top[None], xp.concatenate([edge[:, None], inner], axis=1)])
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -75,7 +75,9 @@ def rough_hessian(block: Block, model: Model, theta: Array) -> Totals:
     return hessian(block, model, theta, rough=True)
 
 
-def _hessian_at(block: Block, model: Model, features: AnyFeatures, eta: Array, rough: bool) -> Array:
+def _hessian_at(
+    block: Block, model: Model, features: AnyFeatures, eta: Array, rough: bool
+) -> Array:
     variance = model.weighted(block, model.likelihood.variance(eta))
     if eta.ndim == 1:
         return features.gram(variance, rough)
@@ -87,6 +89,12 @@ def _hessian_at(block: Block, model: Model, features: AnyFeatures, eta: Array, r
     within = (variance[:, None, :] * z.T[None]) @ z
     same_class = xp.eye(n_classes, dtype=bool)[:, None, :, None]
     return xp.where(same_class, within[:, :, None, :], between).reshape(n_classes * width, -1)
+
+
+def curvature_along(block: Block, model: Model, theta: Array, direction: Array) -> Totals:
+    """`direction @ hessian @ direction`, for the Bernoulli model."""
+    features, variance = _variances(block, model, theta)
+    return {"curvature": variance @ features.times(direction) ** 2}
 
 
 def diagonal_curvature(block: Block, model: Model, theta: Array) -> Totals:
