@@ -1,5 +1,8 @@
 """Logistic regression for researchers, on JAX."""
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from jaxlogit import datasets
 from jaxlogit._compare import GradientComparison, compare_gradients
 from jaxlogit._experiments.bootstrap import Bootstrap, bootstrap
@@ -8,6 +11,7 @@ from jaxlogit._experiments.many import fit_many
 from jaxlogit._experiments.path import Path, fit_path
 from jaxlogit._experiments.permutation import PermutationTest, permutation_test
 from jaxlogit._fit import fit
+from jaxlogit._formula.entry import fit_formula
 from jaxlogit._functions import (
     analytic_gradient,
     analytic_hessian,
@@ -20,6 +24,12 @@ from jaxlogit._functions import (
     predict_proba,
     sigmoid,
 )
+from jaxlogit._inference.checks import FitStatistics, Influence, fit_statistics, influence
+from jaxlogit._inference.distributions import ChiSquaredTest
+from jaxlogit._inference.infer import infer
+from jaxlogit._inference.profile import profile_intervals
+from jaxlogit._inference.ratio import likelihood_ratio_test
+from jaxlogit._inference.result import Inference
 from jaxlogit._model.descent import Training
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
@@ -29,10 +39,14 @@ from jaxlogit._train import train
 
 __all__ = [
     "Bootstrap",
+    "ChiSquaredTest",
     "ConvergenceError",
     "CrossValidation",
     "Fit",
+    "FitStatistics",
     "GradientComparison",
+    "Inference",
+    "Influence",
     "Params",
     "Path",
     "PermutationTest",
@@ -47,9 +61,14 @@ __all__ = [
     "cross_validate",
     "datasets",
     "fit",
+    "fit_formula",
     "fit_many",
     "fit_path",
+    "fit_statistics",
     "gradient_step",
+    "infer",
+    "influence",
+    "likelihood_ratio_test",
     "log_likelihood",
     "log_odds",
     "logits",
@@ -57,7 +76,15 @@ __all__ = [
     "permutation_test",
     "predict",
     "predict_proba",
+    "profile_intervals",
     "shard_rows",
     "sigmoid",
     "train",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """`plot` and `sklearn` need optional packages, so they load on first use."""
+    if name in ("plot", "sklearn"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

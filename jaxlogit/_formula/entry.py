@@ -1,0 +1,67 @@
+"""From a data frame to a fitted model. Formulaic and pandas load on the first call."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from jaxlogit._fit import fit
+from jaxlogit._inference.infer import check_covariance
+from jaxlogit._optional import require
+
+if TYPE_CHECKING:
+    from jaxlogit._formula.model import FormulaFit
+
+
+def fit_formula(
+    formula: str,
+    frame: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    clusters: Any = None,
+    cov: str | None = None,
+    event: Any = None,
+    firth: bool = False,
+    l2: Any = 0.0,
+    l1: Any = 0.0,
+    context: Mapping[str, Any] | None = None,
+) -> "FormulaFit":
+    """Fit a binary model from a formula, such as `"y ~ a * b + C(c) + np.log(x)"`.
+
+    Rows with missing values are dropped, and the result says how many.
+
+    Args:
+        formula: in formulaic's grammar. The response is a boolean, a column with two levels, a
+            number in [0, 1], or counts written as `successes + failures`.
+        frame: a pandas or polars DataFrame, or a dict of columns.
+        weights, offset, clusters: a column's name, or one value for each row.
+        cov: as in `infer`. The default is "cluster" if there are clusters, and otherwise "model".
+        event: the level whose probability is modelled. The default is the second, as in R.
+        firth, l2, l1: as in `fit`.
+        context: what names mean that are not columns. The default is the caller's variables.
+    """
+    require("formulaic", "formula")
+    from formulaic.utils.context import capture_context
+
+    from jaxlogit._formula.design import build_design
+    from jaxlogit._formula.model import FormulaFit
+
+    if cov is None:
+        cov = "model" if clusters is None else "cluster"
+    check_covariance(cov, clusters is not None)
+    caller = capture_context(1) if context is None else context
+    extras = {"weights": weights, "offset": offset, "clusters": clusters}
+    design = build_design(formula, frame, caller or {}, event, **extras)
+    l2, l1 = jax.device_get((l2, l1))  # a JAX scalar would select JAX's float32
+    result = fit(
+        design.X,
+        design.response.y,
+        weights=design.weights,
+        offset=design.offset,
+        l2=l2,
+        l1=l1,
+        intercept=design.has_intercept,
+        firth=firth,
+    )
+    return FormulaFit(formula, result, cov, design, offset if isinstance(offset, str) else None)

@@ -1,0 +1,262 @@
+"""The result of `fit_formula`."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from jaxlogit._boundary import as_array, check_finite
+from jaxlogit._formula import columns
+from jaxlogit._formula.design import Design, read_extra
+from jaxlogit._formula.effects import average_effects
+from jaxlogit._formula.summary import Summary
+from jaxlogit._inference.checks import FitStatistics, fit_statistics, influence
+from jaxlogit._inference.distributions import ChiSquaredTest, interval, two_sided_p
+from jaxlogit._inference.infer import infer
+from jaxlogit._inference.information import as_theta
+from jaxlogit._inference.profile import profile_intervals
+from jaxlogit._inference.ratio import likelihood_ratio_test
+from jaxlogit._inference.result import Inference, term_positions
+from jaxlogit._inference.table import coefficient_cells
+from jaxlogit._result import Fit
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FormulaFit:
+    """A model fitted on a data frame. Its tables are pandas frames.
+
+    Attributes:
+        formula: as it was given.
+        fit: the `Fit` on the formula's columns.
+        cov: the kind of covariance behind every standard error and Wald interval.
+    """
+
+    formula: str
+    fit: Fit
+    cov: str
+    _design: Design
+    _offset_name: str | None
+
+    @property
+    def event(self) -> Any:
+        """The level of the response whose probability is modelled."""
+        return self._design.response.event
+
+    @property
+    def n_dropped(self) -> int:
+        """How many rows had missing values."""
+        return self._design.n_dropped
+
+    @property
+    def coef(self) -> pd.Series:
+        """The coefficients by name, with the intercept. Aliased ones are NaN."""
+        return self._by_term(estimate=np.where(self._aliased, np.nan, self._theta))["estimate"]
+
+    @functools.cached_property
+    def inference(self) -> Inference:
+        found = self._on_data(infer, cov=self.cov, clusters=self._design.clusters)
+        return dataclasses.replace(found, names=self._names)
+
+    @functools.cached_property
+    def statistics(self) -> FitStatistics:
+        return self._on_data(fit_statistics)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The coefficients with their tests and intervals, and the measures of fit."""
+        facts, notes = {"Event": self._design.response.description, "Rows": self._rows}, []
+        shown = slice(0 if self.fit.has_intercept else 1, None)
+        if self._penalised:
+            cells = [["", "estimate"], *([str(k), f"{v:.5g}"] for k, v in self.coef.items())]
+            notes.append("No standard errors or p-values: the penalty biases the estimates.")
+        else:
+            found = self.inference
+            cells = coefficient_cells(
+                found.names[shown], found.estimate[shown], found.se[shown], level
+            )
+            facts |= {"Standard errors": self._errors, **_measures(self.statistics)}
+        if aliased := ", ".join(np.compress(self._aliased, self._names)):
+            notes.append(f"Not estimated, because earlier columns explain them: {aliased}.")
+        title = "Firth's logistic regression" if self.fit.firth else "Logistic regression"
+        return Summary(f"{title}: {self.formula}", facts, cells, notes)
+
+    def conf_int(self, level: float = 0.95, *, profile: bool = False) -> pd.DataFrame:
+        """Intervals for the coefficients: Wald's, or from the profile likelihood."""
+        if profile:
+            self._require_model_errors("A profile interval")
+        limits = (
+            self._on_data(profile_intervals, level=level)
+            if profile
+            else self.inference.conf_int(level)
+        )
+        return self._by_term(low=limits[:, 0], high=limits[:, 1])
+
+    def odds_ratios(self, level: float = 0.95, *, profile: bool = False) -> pd.DataFrame:
+        """`exp` of each coefficient and of its `conf_int`, and the Wald p-value."""
+        with np.errstate(over="ignore"):
+            table = np.exp(self.conf_int(level, profile=profile))
+            table.insert(0, "odds_ratio", np.exp(self.coef))
+        return table.join(self._by_term(p_value=self.inference.p_value))
+
+    def predict(
+        self, frame: Any = None, *, level: float = 0.95, offset: Any = None
+    ) -> pd.DataFrame:
+        """The event's `probability` in each row of `frame`, or else in each fitted row.
+
+        `low` and `high` are the logit's Wald limits, as probabilities; a penalised fit has none.
+        Rows with missing values give NaN. `offset` is needed if the fit's was not a named column.
+        """
+        z, shift, index = self._rows_to_predict(frame, offset)
+        eta = z @ self._theta + shift
+        table = {"probability": expit(eta)}
+        if not self._penalised:
+            table["low"], table["high"] = expit(interval(eta, self._se_of(z), level)).T
+        return pd.DataFrame(table, index=index)
+
+    def marginal_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """The weighted mean effect of each variable on the probability, with delta-method errors.
+
+        For a number it is the derivative, through every term that uses the variable. For a category
+        or a boolean it is the change from the first level to each other one.
+        """
+        found = list(average_effects(self._design, self._theta, self._warn_if_undetermined))
+        se = self._se_of(np.reshape([effect.gradient for effect in found], (-1, len(self._names))))
+        # A variable that moves no estimated term has no known effect, which is not an effect of 0.
+        effect = np.where(se > 0, [effect.estimate for effect in found], np.nan)
+        se = np.where(se > 0, se, np.nan)
+        z, (low, high) = effect / se, interval(effect, se, level).T
+        table = {
+            "effect": effect,
+            "se": se,
+            "z": z,
+            "p_value": two_sided_p(z),
+            "low": low,
+            "high": high,
+        }
+        return pd.DataFrame(table, index=[effect.label for effect in found])
+
+    def influence(self) -> pd.DataFrame:
+        """The `leverage` and `cooks_distance` of each fitted row."""
+        return pd.DataFrame(self._on_data(influence)._asdict(), index=self._design.index)
+
+    def wald_test(self, *terms: str) -> ChiSquaredTest:
+        """Test that these terms of the formula, or these columns, are all 0."""
+        positions = self._positions(terms)
+        return self.inference.wald_test([j for j in positions if not self._aliased[j]] or positions)
+
+    def likelihood_ratio_test(self, *terms: str) -> ChiSquaredTest:
+        """Fit the same rows without these terms or columns, and test the rise in deviance."""
+        self._require_model_errors("A likelihood-ratio test")
+        return self._on_data(likelihood_ratio_test, terms=self._positions(terms))
+
+    def __repr__(self) -> str:
+        event = self._design.response.description
+        head = f"FormulaFit({self.formula!r})\n  event: {event}\n  rows: {self._rows}"
+        table = self.coef.to_string(float_format="{:.6g}".format, max_rows=40)
+        return "\n  ".join([head, *table.splitlines()])
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return ("Intercept", *self._design.X.columns)
+
+    @property
+    def _theta(self) -> np.ndarray:
+        return as_theta(self.fit)
+
+    @property
+    def _aliased(self) -> np.ndarray:
+        return np.r_[False, self.fit.aliased]
+
+    @property
+    def _penalised(self) -> bool:
+        return self.fit.l1.any() or self.fit.l2.any()
+
+    @property
+    def _rows(self) -> str:
+        text, weights = f"{len(self._design.index):,}", self._design.weights
+        if weights is not None:
+            text += f", of total weight {weights.sum():,.10g}"
+        return text + f" ({self.n_dropped:,} dropped for missing values)" * (self.n_dropped > 0)
+
+    @property
+    def _errors(self) -> str:
+        clusters, weights = self._design.clusters, self._design.weights
+        if clusters is None:
+            return "model-based" if self.cov == "model" else f"robust ({self.cov})"
+        return f"{len(set(clusters if weights is None else clusters[weights > 0])):,} clusters"
+
+    def _on_data(self, function: Callable[..., Any], **options: Any) -> Any:
+        design = self._design
+        extras = {"weights": design.weights, "offset": design.offset}
+        return function(self.fit, design.X.to_numpy(), design.response.y, **extras, **options)
+
+    def _by_term(self, **values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, index=self._names).iloc[0 if self.fit.has_intercept else 1 :]
+
+    def _positions(self, terms: tuple[str, ...]) -> list[int]:
+        known = {frozenset(t.split(":")): j for t, j in self._design.term_positions.items()}
+        expanded = [j for term in terms for j in known.get(frozenset(str(term).split(":")), [term])]
+        return term_positions(expanded, self._names)
+
+    def _se_of(self, combinations: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(combinations @ np.nan_to_num(self.inference.root), axis=1)
+
+    def _require_model_errors(self, what: str) -> None:
+        if self.cov != "model":
+            raise ValueError(
+                f"{what} assumes that the model is right and the rows independent, but this fit "
+                f"has cov={self.cov!r}. Use the Wald form, which follows `cov`."
+            )
+
+    def _rows_to_predict(self, frame: Any, offset: Any) -> tuple[np.ndarray, Any, pd.Index]:
+        design = self._design
+        if frame is None:
+            if offset is not None:
+                raise ValueError("`offset` goes with a new frame. Pass one, or leave it out.")
+            z = np.column_stack([np.ones(len(design.X)), design.X])
+            return z, 0 if design.offset is None else design.offset, design.index
+        table, offset = columns.as_table(frame), self._offset_name if offset is None else offset
+        if offset is None and design.offset is not None:
+            raise ValueError("The fit had an offset. Pass `offset=` for these rows, or 0 for none.")
+        shift = 0 if offset is None else as_array("offset", read_extra("offset", offset, table))
+        rows, complete = design.read(table)
+        z = np.full((len(table), len(self._names)), np.nan)
+        z[complete] = design.matrix(rows)
+        check_finite("X", np.where(np.isnan(z), 0, z)[:, 1:], self._names[1:])
+        self._warn_if_undetermined(z)
+        return z, shift, columns.index_of(table)
+
+    def _warn_if_undetermined(self, z: np.ndarray) -> None:
+        """Rows that break the relation between aliased and other columns, as an empty cell does."""
+        aliased, design = self._aliased, self._design
+        if not aliased.any():
+            return
+        fitted = np.column_stack([np.ones(len(design.X)), design.X])
+        fitted = fitted if design.weights is None else fitted[design.weights > 0]
+        used = ~aliased & np.r_[self.fit.has_intercept, ~self.fit.aliased]
+        scale = abs(fitted).max(axis=0)
+        scale[scale == 0] = 1
+        fitted, z = fitted / scale, z / scale
+        relation = np.linalg.lstsq(fitted[:, used], fitted[:, aliased])[0]
+        if (abs(z[:, used] @ relation - z[:, aliased]) > 1e-6).any():
+            warnings.warn(
+                "Some of these values depend on aliased terms, which the data do not determine "
+                "and which are taken as 0. Look for a combination of levels with no rows.",
+                stacklevel=4,
+            )
+
+
+def _measures(found: FitStatistics) -> dict[str, str]:
+    aic = f"{found.aic:.2f}"
+    if found.binomial_aic != found.aic:
+        aic += f" ({found.binomial_aic:.2f} with binomial coefficients)"
+    return {
+        "Log-likelihood": f"{found.log_likelihood:.2f} (McFadden's R^2 {found.mcfadden_r2:.4f})",
+        "Deviance": f"{found.deviance:.2f} (null {found.null_deviance:.2f})",
+        "AIC, BIC": f"{aic}, {found.bic:.2f}",
+    }

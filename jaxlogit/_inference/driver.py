@@ -1,0 +1,137 @@
+"""Run a computation on a fit and its data: in NumPy for host data, and otherwise compiled."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+from jax.custom_batching import custom_vmap
+
+from jaxlogit._boundary import Data, as_data, check_values, is_sparse, is_traced, is_tracing
+from jaxlogit._boundary.model_input import class_count
+from jaxlogit._inference.information import Information, Verdict, fit_verdict, measure
+from jaxlogit._request import Settings, deliver, make_request, per_column
+from jaxlogit._result import Fit
+from jaxlogit._solver.concrete import host_problem, stays_on_device, to_host
+from jaxlogit._solver.plan import MOST_COLUMNS
+from jaxlogit._solver.problem import Inputs, Options, Problem
+from jaxlogit._solver.traced import on_device
+from jaxlogit._xp import Array, with_solver_settings
+
+# `task(problem, information, *arguments)` gives a pytree of floats, and the information with any
+# verdict of its own.
+Task: TypeAlias = Callable[..., tuple[Any, Information]]
+
+REASONS = {
+    Verdict.FAILED_FIT: "This fit found no optimum, so nothing can be inferred. See its `status`.",
+    Verdict.PENALISED: (
+        "This fit is penalised, so it has no valid standard errors or p-values: shrinkage biases "
+        "the estimates towards 0, and a lasso chooses its columns from the same data. Fit again "
+        "without `l1` and `l2`; against separation, use `firth=True`."
+    ),
+    Verdict.OTHER_DATA: (
+        "This fit is not the optimum of these data. Pass the X, y, weights and offset that it was "
+        "made on. If these are they, fit again without a loose `tol`."
+    ),
+    Verdict.IMPRECISE: (
+        "The columns are too near to dependence for reliable standard errors. Centre columns "
+        "before taking powers or products of them, or drop one."
+    ),
+    Verdict.NO_REFERENCE_CLASS: (
+        "No rows have class 0, so there are no contrasts with it. Recode the labels."
+    ),
+    Verdict.ONE_CLUSTER: "clusters has only one label among the rows of positive weight.",
+    Verdict.NOTHING_TESTED: "The model is the same without these terms: they are aliased.",
+    Verdict.NO_RESIDUAL: (
+        "A row is fitted exactly by a term of its own (its leverage is 1), so this correction "
+        "would divide 0 by 0. Drop or merge that term, or use cov='HC0'."
+    ),
+}
+
+
+class _Job(NamedTuple):
+    task: Task
+    options: Options
+    settings: tuple[Hashable, ...]
+
+
+def data_of(fit: Fit, X: Any, y: Any, weights: Any, offset: Any, also: Any = ()) -> Data:
+    """Convert the data, and refuse whatever is plainly unfit for inference."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit must be the result of `jl.fit`, not a {type(fit).__name__}.")
+    if np.ndim(fit.status):
+        raise ValueError("fit is a batch. Pass one member, such as `fit[0]`, or use `jax.vmap`.")
+    if not is_traced(known := (fit.status, fit.l1, fit.l2)):
+        status, l1, l2 = jax.device_get(known)
+        _raise_unless_sound(fit_verdict(Fit(fit.params, status, None, None, None, l1, l2)))
+    data = as_data(X, y, weights, offset, n_classes=class_count(fit.params), also=(fit, also))
+    d = fit.coef.shape[-1]
+    if data.X.shape[1] != d:
+        raise ValueError(f"X has {data.X.shape[1]} columns, but the fit was made on {d}.")
+    if fit.names and data.names and fit.names != data.names:
+        given, fitted = next(p for p in zip(data.names, fit.names, strict=True) if p[0] != p[1])
+        raise ValueError(f"X has column {given!r} where the fit has {fitted!r}.")
+    if (size := math.prod(fit.coef.shape)) > MOST_COLUMNS:
+        raise ValueError(
+            f"The covariance of {size:,} coefficients needs matrices of {8 * size**2 / 1e9:,.1f} "
+            f"GB each; the limit is {MOST_COLUMNS:,} coefficients."
+        )
+    if is_sparse(data.X) and is_tracing():
+        raise ValueError("A sparse X cannot be used under jit or vmap. Pass `X.toarray()`.")
+    return data
+
+
+def run(task: Task, fit: Fit, data: Data, *arrays: Any, settings: tuple[Hashable, ...] = ()) -> Any:
+    """Concrete data is summed in float64, and raises errors. A trace gives NaN instead."""
+    none = per_column("l2", 0.0, data)
+    model = Settings(fit.has_intercept, class_count(fit.params), fit.firth)
+    inputs, options = make_request(data, none, none, None, model)
+    job = _Job(task, options, settings)
+    if is_tracing():
+        return _run_traced(job, inputs, fit, arrays)[0]
+    if stays_on_device(inputs, options):
+        with jax.enable_x64(True):
+            wide = Inputs(inputs.data.in_float64(), none.astype(np.float64))
+            result, verdict = _run_traced(job, wide, fit, arrays)
+    else:
+        with host_problem(to_host(inputs), options) as problem:
+            problem = problem._replace(rows=problem.rows.in_float64())
+            result, verdict = _evaluate(job, problem, *jax.device_get((fit, arrays)))
+        result = deliver(result, data)
+    if verdict != Verdict.SOUND:
+        check_values(data, n_classes=model.n_classes)
+        _raise_unless_sound(verdict)
+    return result
+
+
+def _evaluate(job: _Job, problem: Problem, fit: Fit, arrays: tuple[Any, ...]) -> tuple[Any, Array]:
+    result, information = job.task(problem, measure(problem, fit), *arrays, *job.settings)
+    xp, sound = problem.rows.xp, information.verdict == Verdict.SOUND
+    return jax.tree.map(
+        lambda array: xp.where(sound, array, np.nan).astype(job.options.dtype)[()], result
+    ), information.verdict
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _run_traced(job: _Job, *arguments: Any) -> tuple[Any, Array]:
+    @with_solver_settings
+    def evaluate(inputs: Inputs, fit: Fit, arrays: tuple[Any, ...], members: int = 1) -> Any:
+        return _evaluate(job, on_device(inputs, job.options, members), fit, arrays)
+
+    one = custom_vmap(lambda *arguments: evaluate(*arguments))
+
+    @one.def_vmap
+    def many(size: int, batched: list[Any], *arguments: Any) -> tuple[Any, Any]:
+        """Every member has its own copy of a block, so the sweep must know how many there are."""
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+        results = jax.vmap(functools.partial(evaluate, members=size), axes)(*arguments)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return one(*arguments)
+
+
+def _raise_unless_sound(verdict: Array) -> None:
+    if verdict != Verdict.SOUND:
+        raise ValueError(REASONS[Verdict(int(verdict))])

@@ -1,0 +1,117 @@
+"""The covariance of a fit's estimates."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlogit._boundary import check_aligned
+from jaxlogit._inference.driver import data_of, run
+from jaxlogit._inference.information import Information, Verdict, as_theta
+from jaxlogit._inference.result import Inference, term_names
+from jaxlogit._inference.sandwich import (
+    LEVERAGE_POWERS,
+    cluster_codes,
+    clustered_middle,
+    robust_middle,
+)
+from jaxlogit._params import SoftmaxParams
+from jaxlogit._result import Fit
+from jaxlogit._solver.problem import Problem
+from jaxlogit._xp import Array, namespace
+
+_KINDS = ("model", *LEVERAGE_POWERS, "cluster")
+
+
+def infer(
+    fit: Fit,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    cov: str = "model",
+    clusters: Any = None,
+) -> Inference:
+    """Standard errors, z, p-values and intervals, for a fit and the data that it was made on.
+
+    With H the Fisher information and `s_i = w_i (y_i - p_i) x_i`, the covariance is `inv(H)` for
+    "model", and otherwise `inv(H) @ M @ inv(H)`, where M is:
+
+    - "HC0": the sum of `outer(s_i, s_i)`. "HC1" multiplies it by `n / (n - k)`, for k terms.
+    - "HC2", "HC3": as HC0, with each row's part divided by `1 - leverage` or by its square.
+    - "cluster": as HC0 for each cluster's total score, times `G / (G - 1)`, for G clusters.
+
+    A weight counts as copies of its row in H. In M a row is one unit, and n and G leave out rows
+    of zero weight. Under `jit` and `vmap`, whatever would be an error about values gives NaN.
+
+    Args:
+        fit: one unpenalised fit: binary, Firth or multinomial.
+        X, y, weights, offset: as they were passed to `fit`.
+        cov: "model", "HC0", "HC1", "HC2", "HC3" or "cluster".
+        clusters: (n,), labels of any kind and in any order, for `cov="cluster"`.
+
+    Raises:
+        ValueError: the fit is penalised, failed, or is not the optimum of these data.
+    """
+    data = data_of(fit, X, y, weights, offset, also=clusters if hasattr(clusters, "ndim") else ())
+    multinomial = isinstance(fit.params, SoftmaxParams)
+    check_covariance(cov, clusters is not None)
+    if multinomial and LEVERAGE_POWERS.get(cov):
+        raise ValueError(
+            f"cov={cov!r} needs one leverage for each row, which a multinomial model lacks. "
+            "Use 'HC0', 'HC1' or 'cluster'."
+        )
+    codes, size = (None, 0) if clusters is None else cluster_codes(clusters, len(data.y))
+    check_aligned(X=X, y=y, clusters=clusters)
+    estimate, root = run(_covariance, fit, data, fit, codes, settings=(size, cov))
+    names = term_names(fit.names or data.names, data.X.shape[1])
+    return Inference(estimate, root, names, cov, multinomial)
+
+
+def check_covariance(cov: Any, has_clusters: bool) -> None:
+    if not isinstance(cov, str) or cov not in _KINDS:
+        raise ValueError(f"cov must be one of {', '.join(map(repr, _KINDS))}, not {cov!r}.")
+    if cov == "cluster" and not has_clusters:
+        raise ValueError("cov='cluster' needs `clusters`: one label for each row.")
+    if cov != "cluster" and has_clusters:
+        raise ValueError(f"cov={cov!r} would ignore `clusters`. Pass cov='cluster'.")
+
+
+def raw_basis(information: Information) -> Array:
+    """The whitening basis for the caller's columns: the shape of theta, and then the terms."""
+    objective = information.objective
+    basis = information.basis.reshape(*objective.shape, -1)
+    intercept = basis[..., 0, :] - objective.model.centre @ basis[..., 1:, :]
+    return objective.xp.concatenate([intercept[..., None, :], basis[..., 1:, :]], axis=-2)
+
+
+def _covariance(
+    _: Problem, information: Information, fit: Fit, codes: Array, size: int, kind: str
+) -> tuple[tuple[Array, Array], Information]:
+    objective, root = information.objective, raw_basis(information)
+    xp = objective.xp
+    if kind == "model":
+        root = root * xp.sqrt(objective.unit)
+    else:
+        if kind == "cluster":
+            middle, information = clustered_middle(information, codes, size)
+        else:
+            middle, information = robust_middle(information, kind)
+        root = root @ _square_root(xp.where(information.verdict == Verdict.SOUND, middle, 0))
+    estimate, estimated = as_theta(fit), objective.identified.reshape(objective.shape)
+    if estimate.ndim == 2:
+        information = information.unless(~objective.present[0], Verdict.NO_REFERENCE_CLASS)
+        estimate, estimated, root = estimate[1:] - estimate[0], estimated[1:], root[1:]
+    estimate, root = (
+        xp.where(estimated, estimate, np.nan),
+        xp.where(estimated[..., None], root, np.nan),
+    )
+    return (estimate, root), information
+
+
+def _square_root(matrix: Array) -> Array:
+    """Cholesky would fail, for fewer clusters than terms leave the matrix singular."""
+    xp = namespace(matrix)
+    values, vectors = xp.linalg.eigh(matrix)
+    rounding = 10 * np.finfo(values.dtype).eps * values.max()
+    return vectors * xp.sqrt(xp.where(values > rounding, values, 0))

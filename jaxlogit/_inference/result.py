@@ -1,0 +1,151 @@
+"""The result of `infer`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogit._boundary import as_array, is_traced
+from jaxlogit._inference.distributions import ChiSquaredTest, interval, two_sided_p
+from jaxlogit._inference.table import aligned, coefficient_cells
+from jaxlogit._xp import Array, namespace, with_solver_settings
+
+_SHOWN_TERMS = 40
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class Inference:
+    """Estimates with their uncertainty.
+
+    Vectors are (d + 1,), intercept first. For K classes they are (K - 1, d + 1), and hold contrasts
+    with class 0. Terms that were not estimated are NaN: aliased columns, classes with no rows, and
+    the intercept under `intercept=False`.
+
+    Attributes:
+        estimate: the coefficients.
+        root: the shape of `estimate`, and then one axis over which its products give `cov`.
+            Unlike `cov`, it keeps its accuracy when terms are nearly dependent.
+        names: of the d + 1 terms.
+        kind: the `cov` that was asked for.
+    """
+
+    estimate: Array
+    root: Array
+    names: tuple[str, ...] = field(metadata={"static": True})
+    kind: str = field(metadata={"static": True})
+    _multinomial: bool = field(metadata={"static": True})
+
+    @property
+    def se(self) -> Array:
+        return namespace(self.root).sqrt((self.root * self.root).sum(axis=-1))
+
+    @property
+    @with_solver_settings
+    def cov(self) -> Array:
+        """The covariance of `estimate.ravel()`."""
+        root = self.root.reshape(*self._batch_shape, -1, self.root.shape[-1])
+        return root @ root.mT
+
+    @property
+    def z(self) -> Array:
+        return self.estimate / self.se
+
+    @property
+    def p_value(self) -> Array:
+        """Two-sided, for the hypothesis that the term is 0."""
+        return two_sided_p(self.z)
+
+    def conf_int(self, level: float = 0.95) -> Array:
+        """Wald intervals: the shape of `estimate`, and then the lower and upper limits."""
+        return interval(self.estimate, self.se, level)
+
+    @with_solver_settings
+    def wald_test(self, terms: Any = None, *, matrix: Any = None, value: Any = 0) -> ChiSquaredTest:
+        """Test that some terms all equal `value`, or that `matrix @ estimate.ravel() == value`.
+
+        Args:
+            terms: names, or positions with the intercept at 0. They are tested in every class.
+            matrix: (m, estimate.size), with independent rows.
+            value: a number, or (m,).
+        """
+        if self._batch_shape:
+            raise ValueError("This Inference is a batch. Call `wald_test` under `jax.vmap`.")
+        matrix, value = self._hypothesis(terms, matrix), as_array("value", value)
+        if value.shape not in ((), matrix.shape[:1]):
+            raise ValueError(f"value has shape {value.shape}, for {len(matrix)} constraints.")
+        xp, dtype = namespace(self.root, matrix, value), self.root.dtype
+        matrix, absent = matrix.astype(dtype), xp.isnan(self.estimate.ravel())
+        gap = matrix @ xp.where(absent, 0, self.estimate.ravel()) - value.astype(dtype)
+        root = matrix @ xp.where(absent[:, None], 0, self.root.reshape(len(absent), -1))
+        se = xp.sqrt((root * root).sum(axis=1))
+        se = xp.where(se > 0, se, 1)
+        left, singular, _ = xp.linalg.svd(root / se[:, None], full_matrices=False)
+        testable = ~((matrix != 0) & absent).any() & (len(matrix) <= len(absent))
+        testable &= singular.min() > 100 * np.finfo(dtype).eps
+        if not is_traced(testable) and not testable:
+            raise ValueError(
+                "This hypothesis cannot be tested: it uses a term that was not estimated, repeats "
+                "a constraint, or has more constraints than the clusters can support."
+            )
+        statistic = ((gap / se @ left / singular) ** 2).sum()
+        return ChiSquaredTest(xp.where(testable, statistic, np.nan)[()], len(matrix))
+
+    def __repr__(self) -> str:
+        if is_traced(self) or not hasattr(self.root, "shape"):
+            return f"Inference(estimate={self.estimate!r}, cov={self.kind!r})"
+        if self._batch_shape:
+            size = " x ".join(map(str, self._batch_shape))
+            return f"Inference(batch of {size}, cov={self.kind!r})"
+        names = list(self.names)
+        if self._multinomial:
+            names = [f"{k} vs 0: {n}" for k in range(1, len(self.estimate) + 1) for n in names]
+        shown = (np.ravel(values)[:_SHOWN_TERMS] for values in (self.estimate, self.se))
+        lines = aligned(coefficient_cells(names[:_SHOWN_TERMS], *shown))
+        if len(names) > _SHOWN_TERMS:
+            lines.append(f"... and {len(names) - _SHOWN_TERMS} more terms")
+        return "\n  ".join([f"Inference(cov={self.kind!r})", *lines])
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return self.estimate.shape[: -1 - self._multinomial]
+
+    def _hypothesis(self, terms: Any, matrix: Any) -> Array:
+        size = self.estimate.size
+        if (terms is None) == (matrix is None):
+            raise ValueError("Pass either `terms` or `matrix`.")
+        if matrix is None:
+            positions = np.arange(size).reshape(-1, len(self.names))
+            return np.eye(size)[positions[:, term_positions(terms, self.names)].ravel()]
+        matrix = as_array("matrix", matrix)
+        if matrix.shape[-1:] != (size,) or matrix.ndim > 2 or not matrix.size:
+            raise ValueError(
+                f"matrix has shape {matrix.shape}, but must be (m, {size}), intercept first."
+            )
+        return matrix.reshape(-1, size)
+
+
+def term_names(columns: tuple[str, ...] | None, d: int) -> tuple[str, ...]:
+    return ("intercept", *(columns or (f"x{j}" for j in range(d))))
+
+
+def term_positions(terms: Any, names: Sequence[str]) -> list[int]:
+    """Where these terms, given by name or position, lie among `names`."""
+    positions = []
+    for term in [terms] if isinstance(terms, str | int | np.integer) else terms:
+        if isinstance(term, str) and term in names:
+            positions.append(names.index(term))
+        elif (
+            isinstance(term, int | np.integer) and type(term) is not bool and 0 <= term < len(names)
+        ):
+            positions.append(int(term))
+        else:
+            raise ValueError(
+                f"There is no term {term!r}. Pass positions from 0, the intercept, to "
+                f"{len(names) - 1}, or names: {', '.join(names[:10])}{', ...' * (len(names) > 10)}."
+            )
+    if not positions:
+        raise ValueError("terms is empty. Name at least one.")
+    return list(dict.fromkeys(positions))
