@@ -52,7 +52,7 @@ def make_plan(problem: Problem, rarest_share: float = 0.5) -> Plan:
     refresh_cost = gram_cost * n_logits * (1 + d * n_logits / n)
     patience = 10 + round(2 * refresh_cost) if method is Method.FULL else 100
     stride = 1
-    if method is Method.FULL and n_logits == 1 and not options.firth:
+    if method is Method.FULL and n_logits == 1 and d > 0 and not options.firth:
         stride = _best_stride(problem, gram_cost, tol, min(1, 5 * rarest_share))
     return Plan(method, tol, max(accuracy / 2, tol), stride, patience)
 
