@@ -51,6 +51,8 @@ def gradient(block: Block, model: Model, theta: Array) -> Totals:
 
 def gradient_at(block: Block, model: Model, features: AnyFeatures, eta: Array) -> Totals:
     loss, residual = model.likelihood.loss_and_residual(eta, block.y)
+    if model.class_mask is not None:  # a row of weight 0 may have an absent class, of infinite loss
+        loss = namespace(loss).where(block.counted(), loss, 0)
     return {
         "loss": model.weighted(block, loss).sum(),
         "gradient": features.project(model.weighted(block, residual)),
