@@ -1,8 +1,12 @@
 """Cholesky factors of positive definite matrices, restricted to some of their coordinates."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 from scipy.linalg import lapack
 
@@ -25,9 +29,19 @@ def inverse_factor(matrix: Array, keep: Array, jitter: float = 0.0) -> Array:
     if len(keep) <= _ELIMINATION_SIZE:
         factor = _by_elimination(matrix)
     else:
-        lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        factor = solve_triangular(lower, eye, lower=True).T
+        factor = lax.platform_dependent(matrix, cpu=_one_at_a_time, default=_by_library)
     return jnp.where(both, factor, 0)
+
+
+def _by_library(matrix: Array) -> Array:
+    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return solve_triangular(lower, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True).T
+
+
+# On a CPU, batched LAPACK calls wait for threads of the pool that they run in, so several at once
+# can deadlock. The derivative rule is only there because `sequential_vmap` has no reverse mode.
+_one_at_a_time = jax.custom_jvp(sequential_vmap(_by_library))
+_one_at_a_time.defjvp(functools.partial(jax.jvp, _by_library))
 
 
 def _inverse_factor_on_host(matrix: Array, keep: Array, jitter: float) -> Array:
