@@ -96,12 +96,22 @@ class Design:
     @functools.cached_property
     def _is_row_by_row(self) -> bool:
         """Whether a few rows, on their own, give the columns that they gave among all."""
-        n = len(self.variables)
-        some = np.linspace(n - 1, 0, min(_PROBE_ROWS, n // 2 + 1)).astype(int)
+        n, fitted = len(self.variables), self.X.to_numpy()
+        size = min(_PROBE_ROWS, n // 2 + 1)
+        probes = [np.linspace(n - 1, 0, size).astype(int)]
+        code = [f for f in _factors(self.spec.formula) if f.eval_method is Factor.EvalMethod.PYTHON]
+        for name in scope.names_in(code):
+            if name in self.variables and columns.is_number(self.variables[name]):
+                order = np.argsort(self.variables[name].to_numpy())  # ends have their own medians
+                probes += [order[:size], order[-size:]]
+
+        def agrees(some: np.ndarray) -> bool:
+            alone = self._matrix(self.variables.iloc[some].reset_index(drop=True))[:, 1:]
+            rounding = 1e-12 * abs(fitted[probes[0]]).max(axis=0)
+            return np.allclose(alone, fitted[some], rtol=1e-12, atol=rounding)
+
         with warnings.catch_warnings(action="ignore"):
-            alone = self._matrix(self.variables.iloc[some].reset_index(drop=True))
-        expected = self.X.to_numpy()[some]
-        return np.allclose(alone[:, 1:], expected, rtol=1e-12, atol=1e-9 * expected.std(axis=0))
+            return all(map(agrees, probes))
 
 
 def build_design(

@@ -1,13 +1,14 @@
 """From a data frame to a fitted model. Formulaic and pandas load on the first call."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import jax
-
-from jaxlogit._fit import fit
+from jaxlogit._boundary import as_data, is_tracing
+from jaxlogit._fit import fit_concrete
 from jaxlogit._inference.infer import check_covariance
 from jaxlogit._optional import require
+from jaxlogit._request import Settings, make_request, per_column
 
 if TYPE_CHECKING:
     from jaxlogit._formula.model import FormulaFit
@@ -41,6 +42,8 @@ def fit_formula(
         firth, l2, l1: as in `fit`.
         context: what names mean that are not columns. The default is the caller's variables.
     """
+    if is_tracing():
+        raise ValueError("fit_formula cannot run under jit or vmap. Use `fit` and `infer` there.")
     require("formulaic", "formula")
     from formulaic.utils.context import capture_context
 
@@ -53,15 +56,9 @@ def fit_formula(
     caller = capture_context(1) if context is None else context
     extras = {"weights": weights, "offset": offset, "clusters": clusters}
     design = build_design(formula, frame, caller or {}, event, **extras)
-    l2, l1 = jax.device_get((l2, l1))  # a JAX scalar would select JAX's float32
-    result = fit(
-        design.X,
-        design.response.y,
-        weights=design.weights,
-        offset=design.offset,
-        l2=l2,
-        l1=l1,
-        intercept=design.has_intercept,
-        firth=firth,
-    )
+    data = as_data(design.X, design.response.y, design.weights, design.offset)
+    l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
+    inputs, options = make_request(data, l2, l1, None, Settings(design.has_intercept, firth=firth))
+    # Each formula of an analysis has its own shape, so compiling would never pay.
+    result = fit_concrete(inputs, dataclasses.replace(options, compile_tiny=False), data)
     return FormulaFit(formula, result, cov, design, offset if isinstance(offset, str) else None)

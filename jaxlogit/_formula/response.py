@@ -25,7 +25,7 @@ def as_response(sides: dict[str, pd.Series], event: Any) -> Response:
             f"not {' + '.join(sides)!r}."
         )
     ((name, values),) = sides.items()
-    if event is None and is_number(values):
+    if event is None and is_number(values) and not name.startswith("C("):
         y = values.to_numpy(np.float64)
         if (outside := (y < 0) | (y > 1)).any():
             raise ValueError(

@@ -100,7 +100,7 @@ def run(task: Task, fit: Fit, data: Data, *arrays: Any, settings: tuple[Hashable
             problem = problem._replace(rows=problem.rows.in_float64())
             result, verdict = _evaluate(job, problem, *jax.device_get((fit, arrays)))
         result = deliver(result, data)
-    if verdict != Verdict.SOUND:
+    if int(verdict) != Verdict.SOUND:
         check_values(data, n_classes=model.n_classes)
         _raise_unless_sound(verdict)
     return result
@@ -133,5 +133,5 @@ def _run_traced(job: _Job, *arguments: Any) -> tuple[Any, Array]:
 
 
 def _raise_unless_sound(verdict: Array) -> None:
-    if verdict != Verdict.SOUND:
+    if int(verdict) != Verdict.SOUND:
         raise ValueError(REASONS[Verdict(int(verdict))])

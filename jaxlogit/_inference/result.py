@@ -40,7 +40,7 @@ class Inference:
 
     @property
     def se(self) -> Array:
-        return namespace(self.root).sqrt((self.root * self.root).sum(axis=-1))
+        return _length(self.root)
 
     @property
     @with_solver_settings
@@ -80,7 +80,7 @@ class Inference:
         matrix, absent = matrix.astype(dtype), xp.isnan(self.estimate.ravel())
         gap = matrix @ xp.where(absent, 0, self.estimate.ravel()) - value.astype(dtype)
         root = matrix @ xp.where(absent[:, None], 0, self.root.reshape(len(absent), -1))
-        se = xp.sqrt((root * root).sum(axis=1))
+        se = _length(root)
         se = xp.where(se > 0, se, 1)
         left, singular, _ = xp.linalg.svd(root / se[:, None], full_matrices=False)
         testable = ~((matrix != 0) & absent).any() & (len(matrix) <= len(absent))
@@ -102,8 +102,8 @@ class Inference:
         names = list(self.names)
         if self._multinomial:
             names = [f"{k} vs 0: {n}" for k in range(1, len(self.estimate) + 1) for n in names]
-        shown = (np.ravel(values)[:_SHOWN_TERMS] for values in (self.estimate, self.se))
-        lines = aligned(coefficient_cells(names[:_SHOWN_TERMS], *shown))
+        estimate, se = (np.ravel(values)[:_SHOWN_TERMS] for values in (self.estimate, self.se))
+        lines = aligned(coefficient_cells(names[:_SHOWN_TERMS], estimate, se))
         if len(names) > _SHOWN_TERMS:
             lines.append(f"... and {len(names) - _SHOWN_TERMS} more terms")
         return "\n  ".join([f"Inference(cov={self.kind!r})", *lines])
@@ -125,6 +125,12 @@ class Inference:
                 f"matrix has shape {matrix.shape}, but must be (m, {size}), intercept first."
             )
         return matrix.reshape(-1, size)
+
+
+def _length(vectors: Array) -> Array:
+    """Along the last axis, scaled so that squares cannot overflow float32."""
+    xp, size = namespace(vectors), abs(vectors).max(axis=-1, keepdims=True)
+    return size[..., 0] * xp.linalg.norm(vectors / xp.where(size > 0, size, 1), axis=-1)
 
 
 def term_names(columns: tuple[str, ...] | None, d: int) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ class Options:
     firth: bool = False
     tol: float | None = None
     max_steps: int | None = None
+    compile_tiny: bool = True  # half a second, once for a shape, saves a millisecond a fit
 
 
 class Inputs(NamedTuple):

@@ -24,6 +24,8 @@ _ALIGNMENT = 64  # bytes: JAX then reads the buffer in place
 
 
 def is_tiny(inputs: Inputs, options: Options) -> bool:
+    if not options.compile_tiny:
+        return False
     x = inputs.data.x
     fits = isinstance(x, np.ndarray) and len(x) <= _HEIGHTS[-1] and 0 < x.shape[1] <= _WIDTHS[-1]
     plain = inputs.l1 is None and not options.likelihood.shape and not options.firth
