@@ -121,7 +121,7 @@ def test_the_scale_of_the_weights(scale):
         [g if g % 2 else str(g) for g in GROUPS.tolist()],
         10**18 - GROUPS,
         pd.Series(GROUPS, dtype="category"),
-        np.datetime64("2020-01-01") + GROUPS,
+        GROUPS.astype("datetime64[D]"),
     ],
 )
 def test_cluster_labels_of_any_kind(fit, labels):
@@ -347,6 +347,8 @@ def test_sharded_rows(fit, axis_type):
     mesh = jax.make_mesh((4,), ("rows",), (axis_type,), devices=jax.devices("cpu"))
     x, y, groups = jax.device_put((X, Y, GROUPS), NamedSharding(mesh, PartitionSpec("rows")))
     assert_allclose(infer(fit, x, y, "cluster", groups).se, R_ERRORS["cluster"][0], rtol=1e-5)
+    null_deviance = jl.fit_statistics(fit, X, Y).null_deviance
+    assert_allclose(jl.fit_statistics(fit, x, y).null_deviance, null_deviance, rtol=1e-5)
 
     def errors(x, y):
         return jl.infer(fit, x, y, cov="HC3").se, jl.influence(fit, x, y).leverage
