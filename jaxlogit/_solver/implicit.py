@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
+from jax.custom_derivatives import SymbolicZero
 from jax.scipy.sparse.linalg import cg
 
 from jaxlogit._model import sums
@@ -23,9 +24,9 @@ from jaxlogit._solver.objective import Objective, build_objective
 from jaxlogit._solver.plan import holds_hessian
 from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._solver.rank import recentred
-from jaxlogit._solver.traced import on_device, solve_traced, with_solver_settings
+from jaxlogit._solver.traced import on_device, solve_traced
 from jaxlogit._status import Status
-from jaxlogit._xp import Array
+from jaxlogit._xp import Array, with_solver_settings
 
 Linear = Callable[[Array], Array]
 
@@ -35,7 +36,7 @@ def solve_differentiable(inputs: Inputs, options: Options) -> Solution:
     return solve_traced(inputs, options)
 
 
-@solve_differentiable.defjvp
+@functools.partial(solve_differentiable.defjvp, symbolic_zeros=True)
 @with_solver_settings
 def _solve_jvp(
     options: Options, primals: tuple[Inputs], tangents: tuple[Inputs]
@@ -51,16 +52,25 @@ def _solve_jvp(
     def score(theta: Array, inputs: Inputs) -> Array:
         return jnp.where(objective.identified, jax.grad(value)(theta, inputs), 0)
 
-    _, d_value = jax.jvp(lambda inputs: value(theta, inputs), primals, tangents)
-    _, d_score = jax.jvp(lambda inputs: score(theta, inputs), primals, tangents)
+    # Only what moves: a tangent of zeros for X would cost as much as X.
+    leaves, structure = jax.tree.flatten(inputs)
+    moves = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
+
+    def value_and_score(moving: dict[int, Array]) -> tuple[Array, Array]:
+        inputs = structure.unflatten([moving.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return value(theta, inputs), score(theta, inputs)
+
+    _, (d_value, d_score) = jax.jvp(value_and_score, ({i: leaves[i] for i in moves},), (moves,))
     _, hessian_times = jax.linearize(lambda theta: score(theta, inputs), theta)
     d_theta = -_solve_hessian(objective, lax.stop_gradient(theta), hessian_times, d_score)
     _, d_theta = jax.jvp(objective.to_caller, (theta,), (d_theta,))
 
-    spoil = jnp.where(solution.status == Status.CONVERGED, 1, np.nan).astype(theta.dtype)
+    # A term of its own, so that in reverse mode a failure's NaN reaches every input.
+    spoil = jnp.where(solution.status == Status.CONVERGED, 0, np.nan).astype(theta.dtype)
+    spoil *= sum(move.sum() for move in moves.values())
     still = jax.tree.map(lambda leaf: np.zeros(leaf.shape, jax.dtypes.float0), solution)
     return solution, still._replace(
-        theta=d_theta * spoil, objective=d_value * spoil, separating=0 * solution.separating
+        theta=d_theta + spoil, objective=d_value + spoil, separating=0 * solution.separating
     )
 
 
