@@ -10,7 +10,8 @@ import numpy as np
 from jaxlogit._solver.curvature import ROUGH_EPS, Factored, Full, full_curvature
 from jaxlogit._solver.descent import Advice, decrement, verdict
 from jaxlogit._solver.lasso import proximal_step, steepest, stop_at_zero
-from jaxlogit._solver.objective import Objective, Point
+from jaxlogit._solver.objective import RUNNING, Objective, Point
+from jaxlogit._status import Status
 from jaxlogit._xp import Array, choose
 
 _MEMORY = 12
@@ -53,9 +54,13 @@ class Progress(NamedTuple):
         shrinkage = xp.where(2 * distance < self.distance, 2 * distance / self.distance, 1)
         close = distance * xp.maximum(shrinkage, 0.03) * doubt <= target.tol
         arrived = close & (target.move(step) < _SMALL_MOVE)
-        stale = (abs(point.theta - self.anchor) * target.reach).max() > _STALE_MOVE
+        stale = self.drift(point) > _STALE_MOVE
         status = verdict(objective, arrived, sound & ~(arrived & stale))
         return self._replace(distance=distance), status
+
+    def drift(self, point: Point) -> Array:
+        """The most that one column has moved the logits since the curvature was measured."""
+        return (abs(point.theta - self.anchor) * self.target.reach).max()
 
 
 def start_progress(objective: Objective, target: Target, anchor: Array) -> Progress:
@@ -156,6 +161,12 @@ class QuasiNewton(NamedTuple):
         progress, status = self.progress.judge(
             objective.replace(l1=None), tangent, step, doubt, self.curvature.sound
         )
+        if isinstance(self.curvature, Full) and objective.options.suspects:
+            # Pairs made of rounding can shorten any step. Without them, a separating column still
+            # moves by 1, less the fall of its curvature.
+            plain = progress.target.move(self.curvature.apply(objective, slope))
+            running_away = plain * xp.exp(progress.drift(point)) > 0.5
+            status = xp.where((status == Status.CONVERGED) & running_away, RUNNING, status)
         return Advice(QuasiNewton(progress, self.curvature, memory, scale), step, status)
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
