@@ -88,6 +88,11 @@ def _measure_on_device(
     return function(on_device(inputs, options), *args)
 
 
+def wants_x64(host: bool) -> bool:
+    """What `jax.enable_x64` should be set to: on for host data, and otherwise as it is."""
+    return host or jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+
+
 def on_host(array: Array) -> Array:
     """All of a small array, even if other processes hold parts of it. A tracer stays one."""
     if is_traced(array):

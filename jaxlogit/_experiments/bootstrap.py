@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlogit._boundary import Data, as_data, check_aligned, is_traced, is_tracing
-from jaxlogit._experiments.batch import Batch, on_host, replaced
+from jaxlogit._experiments.batch import Batch, on_host, replaced, wants_x64
 from jaxlogit._experiments.draws import (
     as_ids,
     as_key,
@@ -203,7 +203,7 @@ def _by_rows(key: Array, draws: int, inputs: Inputs, data: Data, clusters: Any) 
     weights = np.ones(len(used), data.dtype) if data.weights is None else on_host(data.weights)
 
     def own(start: Any, count: int) -> dict[str, Array]:
-        with jax.enable_x64(data.host or jax.config.jax_enable_x64):
+        with jax.enable_x64(wants_x64(data.host)):
             return {"weights": resampled_weights(key, start, count, n_units, ids, weights)}
 
     return Batch(draws, replaced(inputs, weights=weights), own, ("weights",), clusters is None)

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 
-import jax
-
 from jaxlogit._boundary import is_sparse, is_traced
 from jaxlogit._experiments.batch import Batch
 from jaxlogit._solver.plan import holds_hessian, is_small
 from jaxlogit._solver.problem import Options
 from jaxlogit._sweeps.contract import even_block_size
+from jaxlogit._sweeps.streamed import default_device
 from jaxlogit._xp import Array, is_jax
 
 _CACHE_NUMBERS = 2**18
@@ -17,7 +16,7 @@ _MEMORY_NUMBERS = 2**23  # of a CPU thread's weights or labels
 _ACCELERATOR_NUMBERS = 2**27
 _PRODUCT_MEMBERS = 64  # more do not make a CPU's matrix products any faster
 _LEAST_MEMBERS = 8
-_MOST_COPIED_BYTES = 2**30  # of a host X. A larger one is read in place, one member at a time.
+MOST_COPIED_BYTES = 2**30  # of a host X. A larger one is read in place, one member at a time.
 
 # Compiling takes seconds, but only once. A batch that a loop would finish sooner than this loops.
 _LOOP_SECONDS = 0.3
@@ -31,7 +30,7 @@ def worth_compiling(batch: Batch, options: Options, repeats: int = 1) -> bool:
     (n, d), n_logits = x.shape, math.prod(options.likelihood.shape)
     if is_jax(x) and (is_accelerated(x) or len(x.sharding.device_set) > 1):
         return True
-    if batch.size < _LEAST_MEMBERS or x.nbytes > _MOST_COPIED_BYTES:
+    if batch.size < _LEAST_MEMBERS or x.nbytes > MOST_COPIED_BYTES:
         return False
     seconds = repeats * batch.size * (5e-4 + 6e-9 * n * d * n_logits)
     small = is_small(n, n_logits * (d + 1))
@@ -65,5 +64,4 @@ def chunk_starts(size: int, count: int) -> Iterator[int]:
 def is_accelerated(x: Array) -> bool:
     if is_jax(x) and not is_traced(x):
         return next(iter(x.sharding.device_set)).platform != "cpu"
-    device = jax.config.jax_default_device or jax.default_backend()
-    return getattr(device, "platform", device) != "cpu"
+    return default_device().platform != "cpu"

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlogit._boundary import Data, check_aligned
 from jaxlogit._experiments.batch import measure, on_host, replaced, stacked_batch
+from jaxlogit._experiments.chunks import MOST_COPIED_BYTES
 from jaxlogit._experiments.draws import used_rows
 from jaxlogit._experiments.folds import Split, make_splits
 from jaxlogit._experiments.grids import Grid, check_targets, make_grid
@@ -25,8 +26,6 @@ from jaxlogit._status import ConvergenceError, SeparationError, Status
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.features import Features
 from jaxlogit._xp import Array, namespace
-
-_MOST_COPIED_BYTES = 2**30
 
 
 @jax.tree_util.register_dataclass
@@ -181,7 +180,7 @@ def _score(
 ) -> tuple[Array, Array, Array]:
     inputs = Inputs(inputs.data._replace(y=np.zeros_like(test), weights=None), inputs.l2[0])
     rows: Any = slice(None)
-    if not stays_on_device(inputs, options) and inputs.data.x.size < _MOST_COPIED_BYTES // 8:
+    if not stays_on_device(inputs, options) and inputs.data.x.size < MOST_COPIED_BYTES // 8:
         rows = np.flatnonzero(test) if test.any() else rows
         inputs = inputs._replace(data=jax.device_get(inputs.data).map(lambda part: part[rows]))
 

@@ -3,10 +3,11 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlogit._boundary import Data, as_array, check_values, is_traced
-from jaxlogit._experiments.batch import measure, replaced
+from jaxlogit._experiments.batch import measure, on_host, replaced
 from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._solver.concrete import solve_concrete
 from jaxlogit._solver.objective import build_objective
@@ -105,16 +106,21 @@ def _automatic_l1(
     """Down from the weakest penalty that keeps every penalised coefficient at 0."""
     (n, d), free = data.X.shape, np.flatnonzero(l1 == 0)
     inputs, options = make_request(data, l2, l1, None, settings)
-    part = data._replace(X=data.X[:, free] if len(free) else np.empty((n, 0), data.dtype))
+    if len(free):
+        part = data._replace(X=data.X[:, free])
+    else:
+        y, weights, offset = jax.tree.map(on_host, data[1:4])
+        part = data._replace(X=np.empty((n, 0), data.dtype), y=y, weights=weights, offset=offset)
     null, null_options = make_request(part, l2[free], 0 * l2[free], None, settings)
 
-    def steepest(y: Array) -> float:
+    def steepest(y: Array, null_y: Array) -> float:
         theta = np.zeros((*options.likelihood.shape, d + 1), data.dtype)
-        theta[..., np.r_[0, free + 1]] = solve_concrete(replaced(null, y=y), null_options).theta
+        solution = solve_concrete(replaced(null, y=null_y), null_options)
+        theta[..., np.r_[0, free + 1]] = solution.theta
         slopes = np.asarray(measure(_slopes, replaced(inputs, y=y), options, theta))
         return (slopes[l1 > 0] / l1[l1 > 0]).max()
 
-    top = _largest([steepest(y) for y in _targets(inputs)], data, settings)
+    top = _largest(list(map(steepest, _targets(inputs), _targets(null))), data, settings)
     return 1.0001 * top * np.geomspace(1, 1e-3 if n > d else 1e-2, size)
 
 

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from jaxlogit._boundary import Data, as_data, is_traced
-from jaxlogit._experiments.batch import Batch, on_host, replaced
+from jaxlogit._experiments.batch import Batch, on_host, replaced, wants_x64
 from jaxlogit._experiments.draws import as_key, check_draws, permutations, used_rows
 from jaxlogit._experiments.run import fit_batch, fit_one
 from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._result import Fit
+from jaxlogit._solver.plan import promised_accuracy
 from jaxlogit._solver.problem import Inputs, Options
 from jaxlogit._xp import Array, namespace, with_solver_settings
 
@@ -96,7 +97,7 @@ def _shuffles(
     moving = {"y": labels} if data.weights is None else {"y": labels, "weights": weights}
 
     def own(start: Any, count: int) -> dict[str, Array]:
-        with jax.enable_x64(data.host or jax.config.jax_enable_x64):
+        with jax.enable_x64(wants_x64(data.host)):
             order = permutations(key, start, count, len(rows))
             xp = namespace(order)
             if not used.all():
@@ -120,7 +121,7 @@ def _compare(fit: Fit, fits: Fit, labels: Array, weights: Array, options: Option
     null = null.astype(dtype)
 
     # Discrete data give exact ties, which must count whatever the solver's error and rounding.
-    accuracy = options.tol or (1e-3 if dtype == np.float64 else 1e-2)
+    accuracy = options.tol or promised_accuracy(dtype)
     slack = accuracy / 2 * (weights @ weights) / weights.sum() + 4 * np.finfo(dtype).eps * null
     count = (~(fits.objective > fit.objective + slack.astype(dtype))).sum(dtype=dtype)
     p_value = xp.where(fit.converged, (1 + count) / (1 + len(fits.status)), np.nan).astype(dtype)

@@ -17,17 +17,19 @@ import numpy as np
 from jax import lax
 
 from jaxlogit._boundary import Data, cast, is_sparse, is_tracing
-from jaxlogit._experiments.batch import Batch, alone, measure, replaced
+from jaxlogit._experiments.batch import Batch, alone, measure, replaced, wants_x64
 from jaxlogit._experiments.chunks import chunk_size, chunk_starts, worth_compiling
 from jaxlogit._fit import fit_concrete, fit_traced
 from jaxlogit._request import deliver, make_fit
 from jaxlogit._result import Fit
 from jaxlogit._solver.concrete import solve_concrete
+from jaxlogit._solver.plan import promised_accuracy
 from jaxlogit._solver.pooled import make_pool
 from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._solver.traced import attempt_batch, batch_axes, members_of
 from jaxlogit._status import Status
 from jaxlogit._sweeps.progress import progress_bar
+from jaxlogit._sweeps.streamed import default_device
 from jaxlogit._sweeps.threads import host_threads
 from jaxlogit._xp import is_jax, namespace
 
@@ -98,18 +100,18 @@ def _solve_each(batch: Batch, options: Options, indices: np.ndarray, advance: Ad
 
 def _attempt_chunks(batch: Batch, options: Options, host: bool, advance: Advance) -> Solution:
     if options.tol is None:  # the promised accuracy, and not the last digits of a small fit
-        options = dataclasses.replace(options, tol=1e-3 if options.dtype == np.float64 else 1e-2)
+        options = dataclasses.replace(options, tol=promised_accuracy(options.dtype))
     x, flags, pool = batch.typical.data.x, batch.flags, None
     if not flags.data.x:
         pool = measure(
             _make_resampled_pool if batch.resampled else make_pool, batch.typical, options
         )
-    precision = functools.partial(jax.enable_x64, host or jax.config.jax_enable_x64)
+    precision = functools.partial(jax.enable_x64, wants_x64(host))
     with precision():
         if not (flags.data.x or is_jax(x)):
             x = jax.device_put(x)
         shared, pool = _in_dtype((replaced(batch.typical, x=x), pool), options.dtype)
-    devices = x.sharding.device_set if is_jax(x) else jax.devices()[:1]
+    devices = x.sharding.device_set if is_jax(x) else {default_device()}
     threaded = len(devices) == 1 and next(iter(devices)).platform == "cpu"
 
     def attempt(start: int, count: int) -> Solution:

@@ -57,7 +57,9 @@ def _solve_jvp(
     moves = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
 
     def value_and_score(moving: dict[int, Array]) -> tuple[Array, Array]:
-        inputs = structure.unflatten([moving.get(i, leaf) for i, leaf in enumerate(leaves)])
+        inputs = jax.tree.unflatten(
+            structure, [moving.get(i, leaf) for i, leaf in enumerate(leaves)]
+        )
         return value(theta, inputs), score(theta, inputs)
 
     _, (d_value, d_score) = jax.jvp(value_and_score, ({i: leaves[i] for i in moves},), (moves,))

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from jaxlogit._solver.problem import Problem
 
 MOST_COLUMNS = 8192  # whose rank can be checked: a Gram matrix of 512 MB in float64
-_MOST_SOFTMAX_TERMS = 2048
+MOST_SOFTMAX_TERMS = 4096
 _SAMPLE_BYTES = 2**28
 
 
@@ -35,14 +35,19 @@ def is_small(n: int, n_terms: int) -> bool:
 
 
 def holds_hessian(n_logits: int, d: int) -> bool:
-    return d <= MOST_COLUMNS if n_logits == 1 else n_logits * (d + 1) <= _MOST_SOFTMAX_TERMS
+    return d <= MOST_COLUMNS if n_logits == 1 else n_logits * (d + 1) <= MOST_SOFTMAX_TERMS
+
+
+def promised_accuracy(dtype: np.dtype) -> float:
+    """In standard errors."""
+    return 1e-3 if dtype == np.float64 else 1e-2
 
 
 def make_plan(problem: Problem, rarest_share: float = 0.5) -> Plan:
     rows, options = problem.rows, problem.options
     (n, d), n_logits = rows.data.x.shape, math.prod(options.likelihood.shape)
     small = is_small(n, n_logits * (d + 1))
-    accuracy = 1e-3 if options.dtype == np.float64 else 1e-2
+    accuracy = promised_accuracy(options.dtype)
     default_tol = 1e-10 if small and rows.data.y.dtype == np.float64 else accuracy
     tol = default_tol if options.tol is None else options.tol
 

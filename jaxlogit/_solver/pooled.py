@@ -30,7 +30,9 @@ from jaxlogit._xp import Array, loop, namespace
 
 _LEAST_NUMBERS = 8192
 _MOST_STEPS = 40
-_PROBE_ROUNDS = 20
+_FAR_MOVE = 4.0  # of the logits, by one column
+_PROBE_ROUNDS = 25
+_PROBE_LENGTH = 10
 _PROBE_REMAINDER = 1e-3
 
 # If no row has more leverage than this, the chance that a resample keeps under a tenth of the
@@ -103,8 +105,8 @@ def make_pool(problem: Problem, resampled: bool = False) -> Pool | None:
     )
 
 
-def attempt_from_pool(problem: Problem, pool: Pool, own_weights: bool) -> Solution:
-    """`attempt`, for one member."""
+def attempt_from_pool(problem: Problem, pool: Pool, own_rows: bool) -> Solution:
+    """`attempt`, for one member. `own_rows` says that it has its own weights or offsets."""
     objective, plan = prepare(problem)
     objective = objective.replace(model=dataclasses.replace(objective.model, centre=pool.centre))
     hessian = add_diagonal(pool.hessian, jnp.pad(problem.l2, (1, 0)) * pool.unit)
@@ -112,15 +114,19 @@ def attempt_from_pool(problem: Problem, pool: Pool, own_weights: bool) -> Soluti
     theta = pool.theta + (objective.null - pool.null)
     if problem.init is not None:
         theta = objective.from_caller(problem.init)
-    target = make_target(objective, plan.tol, pool.reach)
-    guide = guide_from_hessian(objective, target, theta, hessian, rough=True, ratio=ratio)
+    # A borrowed curvature can understate the distance to go: measured, by up to five times.
+    target = make_target(objective, plan.tol / jnp.where(pool.fragile, 10, 2), pool.reach)
+    # With no anchor, the guide never gives its curvature up as stale. That is tested below.
+    no_anchor = theta * np.nan
+    guide = guide_from_hessian(objective, target, no_anchor, hessian, rough=True, ratio=ratio)
     budget = first_budget(problem, objective, plan._replace(method=Method.FULL))
     outcome, _ = descend(objective, guide, theta, jnp.minimum(budget, _MOST_STEPS))
-    if own_weights:
-        in_doubt = (outcome.status == Status.CONVERGED) & pool.fragile
-        lost = _loses_curvature(objective, pool.theta, hessian, ratio, in_doubt)
-        outcome = outcome._replace(status=jnp.where(lost, Status.NOT_CONVERGED, outcome.status))
-    return to_solution(objective, outcome)
+
+    far = (abs(outcome.theta - pool.theta) * pool.reach).max() > _FAR_MOVE
+    in_doubt = (outcome.status == Status.CONVERGED) & (far | (pool.fragile & own_rows))
+    lost = _loses_curvature(objective, outcome.theta, hessian, ratio, in_doubt)
+    status = jnp.where(lost, Status.NOT_CONVERGED, outcome.status)
+    return to_solution(objective, outcome._replace(status=status))
 
 
 def _information(objective: Objective) -> Array:
@@ -129,32 +135,41 @@ def _information(objective: Objective) -> Array:
     return labels.reduce(_mass, objective.model)["mass"] * share * (1 - share)
 
 
+class _Probe(NamedTuple):
+    whitened: Array
+    length: Array
+    number: Array
+
+
 def _loses_curvature(
     objective: Objective, theta: Array, hessian: Array, ratio: Array, in_doubt: Array
 ) -> Array:
     """Whether this member has far less curvature than `ratio * hessian` in some direction.
 
-    A rare level whose rows get no weight has no gradient either, so the descent cannot tell that
-    its coefficient is still the pool's. Take from a random vector, again and again, the part that
-    the member's own Hessian sees: only such a direction survives.
+    A rare level whose rows have no weight, or are separated, has no gradient either, so the descent
+    cannot tell that its coefficient is wrong. Take from a random vector, again and again, the part
+    that the member's own Hessian sees: only such a direction survives.
     """
     factor = inverse_factor(hessian, objective.free)
 
-    def shrink(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        whitened, number = state
-        vector = factor @ whitened
+    def shrink(probe: _Probe) -> _Probe:
+        vector = factor @ probe.whitened
         product = objective.sweep(_hessian_times, theta, vector)["product"]
         seen = (product + objective.l2 * vector) @ factor / ratio
-        # The length that shortens the vector most, but too short to remove a faint direction.
-        length = jnp.minimum(whitened @ seen / (seen @ seen), 2)
-        return whitened - length * seen, number + 1
+        # Barzilai and Borwein's lengths, but too short to remove a faint direction.
+        length = jnp.minimum(probe.whitened @ seen / (seen @ seen), _PROBE_LENGTH)
+        taken = jnp.where(probe.number == 0, length, probe.length)
+        return _Probe(probe.whitened - taken * seen, length, probe.number + 1)
 
-    def remains(state: tuple[Array, Array]) -> Array:
-        return ~(state[0] @ state[0] <= _PROBE_REMAINDER**2)
+    def remains(probe: _Probe) -> Array:
+        return ~(probe.whitened @ probe.whitened <= _PROBE_REMAINDER**2)
 
     random = np.random.default_rng(0).standard_normal(len(theta)).astype(theta.dtype)
-    start = jnp.where(in_doubt & objective.free, random + np.sign(random) / 10, 0), jnp.int32(0)
-    return remains(loop(lambda state: remains(state) & (state[1] < _PROBE_ROUNDS), shrink, start))
+    whitened = jnp.where(in_doubt & objective.free, random + np.sign(random) / 10, 0)
+    start = _Probe(whitened, jnp.ones((), theta.dtype), jnp.int32(0))
+    return remains(
+        loop(lambda probe: remains(probe) & (probe.number < _PROBE_ROUNDS), shrink, start)
+    )
 
 
 def _mass(block: Block, model: Model) -> Totals:

@@ -47,7 +47,7 @@ def attempt_batch(inputs: Inputs, batched: Inputs, options: Options, pool: Pool 
         problem = on_device(member, options, size)
         if pool is None:
             return attempt(problem)
-        return attempt_from_pool(problem, pool, own_weights=bool(batched.data.weights))
+        return attempt_from_pool(problem, pool, bool(batched.data.weights or batched.data.offset))
 
     return jax.vmap(one, (batch_axes(batched),))(inputs)
 
