@@ -28,8 +28,7 @@ def choose_route(inputs: Inputs, options: Options) -> tuple[Route, float]:
     # With L1, the host screens out most columns.
     if not portable or inputs.l1 is not None:
         return Route.HOST, 0
-    n_logits = math.prod(options.likelihood.shape)
-    sweeps, flops = _effort(*x.shape, n_logits)
+    sweeps, flops = _effort(len(x), x.shape[1], math.prod(options.likelihood.shape))
     spare = flops / (_CORE_FLOPS * _cores()) - _COMPILE_SECONDS
     copy = x.nbytes / _COPY_BYTES_A_SECOND
     if spare < copy or (device := default_device()).platform == "cpu":

@@ -71,7 +71,7 @@ class ShardedRows:
 
 
 def row_sharding(x: Array) -> NamedSharding | None:
-    """How to spread the rows of `x`, or None if it lies on one device.
+    """How to spread the rows of `x`, or None if each device has all of it.
 
     A trace does not see the layout on Auto axes. There, the rows are taken to lie on all of them.
     """
@@ -81,7 +81,7 @@ def row_sharding(x: Array) -> NamedSharding | None:
     for axis in mesh.auto_axes:
         if mesh.shape[axis] > 1 and rows % mesh.shape[axis] == 0:
             axes, rows = (*axes, axis), rows // mesh.shape[axis]
-    return NamedSharding(mesh, PartitionSpec(axes)) if axes or mesh.explicit_axes else None
+    return NamedSharding(mesh, PartitionSpec(axes)) if axes or any(sharding.spec) else None
 
 
 def _names(axes: str | tuple[str, ...] | None) -> tuple[str, ...]:

@@ -82,7 +82,7 @@ def _add_block(
 
 
 def default_device() -> Any:
-    device = jax.config.jax_default_device
+    device = jax.default_device.value
     return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
 
 
