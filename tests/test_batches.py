@@ -24,9 +24,9 @@ def compiled(monkeypatch):
     """Small batches take the route of large ones, in several chunks. Lists who was refitted."""
     refitted, solve_each = [], run._solve_each
 
-    def spy(batch, options, indices, advance):
+    def spy(batch, options, indices, job):
         refitted.extend(indices)
-        return solve_each(batch, options, indices, advance)
+        return solve_each(batch, options, indices, job)
 
     monkeypatch.setattr(chunks, "_LOOP_SECONDS", 0)
     monkeypatch.setattr(chunks, "_PRODUCT_MEMBERS", 4)

@@ -15,7 +15,7 @@ from jaxlogit._experiments.folds import Split, make_splits
 from jaxlogit._experiments.grids import Grid, check_targets, make_grid
 from jaxlogit._experiments.many import as_stacked_data
 from jaxlogit._experiments.path import describe_grids, solve_grid
-from jaxlogit._experiments.run import finish, fit_counter, solve_batch, stack_solutions
+from jaxlogit._experiments.run import finish, solve_batch, stack_solutions, start_job
 from jaxlogit._fit import fit_concrete
 from jaxlogit._likelihood import Likelihood
 from jaxlogit._request import Settings, deliver, make_request
@@ -165,11 +165,11 @@ def _run_folds(
     y, n = on_host(data.y), data.X.shape[0]
     weights = np.ones(n, data.dtype) if data.weights is None else on_host(data.weights)
     solutions, scores = [], []
-    with fit_counter(len(splits) * len(grid.l2) * math.prod(y.shape[:-1])) as advance:
+    with start_job(data, len(grid.l2) * math.prod(y.shape[:-1]), len(splits)) as job:
         for split in splits:
             train, test = ((weights * counts).astype(data.dtype) for counts in split.counts(n))
             fold = replaced(inputs, weights=train)
-            solutions.append(solve_grid(fold, options, grid, data, advance, len(splits)))
+            solutions.append(solve_grid(fold, options, grid, job))
             scores.append(_score(inputs, options, solutions[-1], y, train, test))
     results = stack_solutions(solutions), *map(np.stack, zip(*scores, strict=True))
     return jax.tree.map(lambda array: np.moveaxis(array, 0, y.ndim - 1), results)
@@ -222,9 +222,9 @@ def _refit(data: Data, settings: Settings, l2: Array, l1: Array, won: Array, fai
     inputs, options = make_request(data, l2, l1, None, settings)
     if data.y.ndim == 1:
         return fit_concrete(inputs, options, data)
-    with fit_counter(len(won)) as advance:
+    with start_job(data, len(won)) as job:
         batch = stacked_batch(inputs, options)
-        solution = jax.device_get(solve_batch(batch, options, data.host, advance))
+        solution = jax.device_get(solve_batch(batch, options, job))
     status = np.where(won, solution.status, failure)
     return finish(solution._replace(status=status), inputs, options, data)
 

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogit._boundary import Data, as_data
+from jaxlogit._boundary import as_data
 from jaxlogit._experiments.batch import Batch, replaced, stacked_batch
 from jaxlogit._experiments.chunks import worth_compiling
 from jaxlogit._experiments.grids import Grid, check_targets, make_grid
-from jaxlogit._experiments.run import Advance, finish, fit_counter, solve_batch, stack_solutions
+from jaxlogit._experiments.run import Job, finish, solve_batch, stack_solutions, start_job
 from jaxlogit._request import Settings, deliver, make_request
 from jaxlogit._result import Fit
 from jaxlogit._solver.path import solve_path
@@ -68,22 +68,20 @@ def fit_path(
     settings = Settings(intercept, n_classes, False, tol, max_steps)
     grid = make_grid(data, settings, l1_grid, l2_grid, l1, l2, grid_size)
     inputs, options = make_request(data, grid.l2, grid.l1, None, settings)
-    with fit_counter(len(grid.l2)) as advance:
-        solution = solve_grid(inputs, options, grid, data, advance)
+    with start_job(data, len(grid.l2)) as job:
+        solution = solve_grid(inputs, options, grid, job)
     if (solution.status == Status.INVALID_INPUT).any():
         check_targets(data, settings)
     return Path(finish(solution, inputs, options, data), *deliver(grid[:2], data))
 
 
-def solve_grid(
-    inputs: Inputs, options: Options, grid: Grid, data: Data, advance: Advance, repeats: int = 1
-) -> Solution:
+def solve_grid(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Solution:
     """NumPy arrays with a leading axis (G,), or (T, G) if y is a stack of T targets."""
     y, size = inputs.data.y, len(grid.l2)
     targets = y if y.ndim == 2 else [y]
     smooth = inputs.l1 is None and not options.likelihood.shape
-    if smooth and worth_compiling(batch := _grid_batch(inputs, options), options, repeats):
-        solution = jax.device_get(solve_batch(batch, options, data.host, advance, repeats))
+    if smooth and worth_compiling(batch := _grid_batch(inputs, options), options, job.n_batches):
+        solution = jax.device_get(solve_batch(batch, options, job))
         return jax.tree.map(lambda a: a.reshape(*y.shape[:-1], size, *a.shape[1:]), solution)
 
     order, paths = grid.strongest_first, []
@@ -91,7 +89,7 @@ def solve_grid(
     for target in targets:
         path = solve_path(replaced(inputs, y=target, l1=None), options, l1s, grid.l2[order])
         paths.append(jax.tree.map(lambda leaf: leaf[np.argsort(order)], path))
-        advance(size)
+        job.advance(size)
     return paths[0] if y.ndim == 1 else stack_solutions(paths)
 
 

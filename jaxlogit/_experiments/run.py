@@ -24,19 +24,38 @@ from jaxlogit._request import deliver, make_fit
 from jaxlogit._result import Fit
 from jaxlogit._solver.concrete import solve_concrete
 from jaxlogit._solver.plan import promised_accuracy
-from jaxlogit._solver.pooled import make_pool
+from jaxlogit._solver.pooled import Pool, make_pool
 from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._solver.traced import attempt_batch, batch_axes, members_of
 from jaxlogit._status import Status
 from jaxlogit._sweeps.progress import progress_bar
 from jaxlogit._sweeps.streamed import default_device
 from jaxlogit._sweeps.threads import host_threads
-from jaxlogit._xp import is_jax, namespace
-
-Advance = Callable[[int], object]
+from jaxlogit._xp import Array, is_jax, namespace
 
 _make_resampled_pool = functools.partial(make_pool, resampled=True)
 _make_fit_on_device = jax.jit(make_fit, static_argnums=(2, 3))
+
+
+@dataclasses.dataclass
+class Job:
+    """What the batches of one call share."""
+
+    data: Data
+    advance: Callable[[int], object]  # counts finished fits
+    n_batches: int
+    last_pool: Pool | None = None
+
+    @functools.cached_property
+    def x_on_device(self) -> Array:
+        with jax.enable_x64(wants_x64(self.data.host)):
+            return self.data.X if is_jax(self.data.X) else jax.device_put(self.data.X)
+
+
+@contextmanager
+def start_job(data: Data, batch_size: int, n_batches: int = 1) -> Iterator[Job]:
+    with progress_bar(batch_size * n_batches, desc="Fitting", unit=" fits") as advance:
+        yield Job(data, advance, n_batches)
 
 
 def fit_one(inputs: Inputs, options: Options, data: Data) -> Fit:
@@ -49,8 +68,8 @@ def fit_batch(batch: Batch, inputs: Inputs, options: Options, data: Data) -> Fit
     """`inputs` gives the penalties of the whole batch."""
     if is_tracing() and not is_sparse(data.X):
         return dataclasses.replace(_fit_traced(batch, options), names=data.names)
-    with fit_counter(batch.size) as advance:
-        solution = solve_batch(batch, options, data.host, advance)
+    with start_job(data, batch.size) as job:
+        solution = solve_batch(batch, options, job)
     return finish(solution, inputs, options, data)
 
 
@@ -61,17 +80,11 @@ def finish(solution: Solution, inputs: Inputs, options: Options, data: Data) -> 
     return deliver(make_fit(solution, jax.device_get(penalties), options, data.names), data)
 
 
-def fit_counter(total: int) -> Any:
-    return progress_bar(total, desc="Fitting", unit=" fits")
-
-
-def solve_batch(
-    batch: Batch, options: Options, host: bool, advance: Advance, repeats: int = 1
-) -> Solution:
+def solve_batch(batch: Batch, options: Options, job: Job) -> Solution:
     """Results that were computed on an accelerator or a mesh stay there."""
-    if not worth_compiling(batch, options, repeats):
-        return _solve_each(batch, options, np.arange(batch.size), advance)
-    solution = _attempt_chunks(batch, options, host, advance)
+    if not worth_compiling(batch, options, job.n_batches):
+        return _solve_each(batch, options, np.arange(batch.size), job)
+    solution = _attempt_chunks(batch, options, job)
     unsettled = np.flatnonzero(np.asarray(solution.status) == Status.NOT_CONVERGED)
     if not len(unsettled):
         return solution
@@ -82,34 +95,32 @@ def solve_batch(
         whole[unsettled] = part
         return whole
 
-    return jax.tree.map(mend, solution, _solve_each(batch, options, unsettled, advance))
+    return jax.tree.map(mend, solution, _solve_each(batch, options, unsettled, job))
 
 
 def stack_solutions(solutions: list[Solution]) -> Solution:
     return jax.tree.map(lambda *parts: np.stack(parts), *solutions)
 
 
-def _solve_each(batch: Batch, options: Options, indices: np.ndarray, advance: Advance) -> Solution:
+def _solve_each(batch: Batch, options: Options, indices: np.ndarray, job: Job) -> Solution:
     solutions, flags = [], batch.flags
     for index in indices.tolist():
         member = members_of(batch.members(index, 1), flags, 0)
         solutions.append(solve_concrete(*alone(member, options)))
-        advance(1)
+        job.advance(1)
     return stack_solutions(solutions)
 
 
-def _attempt_chunks(batch: Batch, options: Options, host: bool, advance: Advance) -> Solution:
+def _attempt_chunks(batch: Batch, options: Options, job: Job) -> Solution:
     if options.tol is None:  # the promised accuracy, and not the last digits of a small fit
         options = dataclasses.replace(options, tol=promised_accuracy(options.dtype))
-    x, flags, pool = batch.typical.data.x, batch.flags, None
+    x, flags, pool, host = batch.typical.data.x, batch.flags, None, job.data.host
     if not flags.data.x:
-        pool = measure(
-            _make_resampled_pool if batch.resampled else make_pool, batch.typical, options
-        )
+        x = job.x_on_device
+        make = _make_resampled_pool if batch.resampled else make_pool
+        pool = job.last_pool = measure(make, batch.typical, options, job.last_pool)
     precision = functools.partial(jax.enable_x64, wants_x64(host))
     with precision():
-        if not (flags.data.x or is_jax(x)):
-            x = jax.device_put(x)
         shared, pool = _in_dtype((replaced(batch.typical, x=x), pool), options.dtype)
     devices = x.sharding.device_set if is_jax(x) else {default_device()}
     threaded = len(devices) == 1 and next(iter(devices)).platform == "cpu"
@@ -126,7 +137,7 @@ def _attempt_chunks(batch: Batch, options: Options, host: bool, advance: Advance
         starts = list(chunk_starts(batch.size, count))
         for start, part in zip(starts, map_(lambda at: attempt(at, count), starts), strict=True):
             parts.append(part if start == done else _from_member(part, done - start))
-            advance(int(np.sum(np.asarray(parts[-1].status) != Status.NOT_CONVERGED)))
+            job.advance(int(np.sum(np.asarray(parts[-1].status) != Status.NOT_CONVERGED)))
             done = start + count
     if len(parts) == 1 and is_jax(parts[0].status):
         return parts[0]

@@ -76,8 +76,12 @@ def pooled_inputs(inputs: Inputs, batched: Inputs) -> Inputs:
     )
 
 
-def make_pool(problem: Problem, resampled: bool = False) -> Pool | None:
-    """None if it would not help. `resampled` says that members draw their rows from these."""
+def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = False) -> Pool | None:
+    """None if it would not help.
+
+    `like` is the pool of similar data with the same X, whose fit will do for these too.
+    `resampled` says that members draw their rows from these.
+    """
     (n, d), options = problem.rows.data.x.shape, problem.options
     # On few rows, members differ too much from the pool, and their own Hessians are cheap.
     if options.likelihood.shape or options.firth or n * d < _LEAST_NUMBERS:
@@ -86,7 +90,7 @@ def make_pool(problem: Problem, resampled: bool = False) -> Pool | None:
         return None
     problem = problem._replace(options=dataclasses.replace(options, tol=0.3, max_steps=None))
     objective, _ = prepare(problem)
-    theta = objective.from_caller(attempt(problem).theta)
+    theta = objective.from_caller(attempt(problem).theta) if like is None else like.theta
     hessian = objective.sweep(reductions.rough_hessian, theta, width=d + 1)["hessian"]
     fragile = objective.xp.asarray(True)
     if resampled:
@@ -98,7 +102,7 @@ def make_pool(problem: Problem, resampled: bool = False) -> Pool | None:
         theta,
         objective.null,
         hessian,
-        objective.reach(),
+        objective.reach() if like is None else like.reach,
         objective.unit,
         _information(objective),
         fragile,
