@@ -30,11 +30,24 @@ def _newton(X, y, weights, steps):
     return theta[1:], theta[0]
 
 
-def newton(X, y, weights=1.0, in_axes=None) -> Peer:
-    """With `in_axes` for X, y and weights, it is vmapped."""
-    run = jax.jit(_newton if in_axes is None else jax.vmap(_newton, (*in_axes, None)))
-    name = NEWTON if in_axes is None else VMAPPED_NEWTON
-    return Peer(name, functools.partial(run, X, y, weights), compiles=True, most=20, always=True)
+def _newton_over_datasets(X, y, steps):
+    return jax.vmap(lambda X, y: _newton(X, y, 1.0, steps))(X, y)
+
+
+def _newton_over_weights(X, y, weights, steps):
+    # Each member has its own weighted copy of X, so they are vmapped 128 at a time.
+    return lax.map(lambda w: _newton(X, y, w, steps), weights, batch_size=min(128, len(weights)))
+
+
+def newton(X, y, weights=None) -> Peer:
+    """It is vmapped over X (B, n, d) or over weights (B, n)."""
+    if weights is not None:
+        name, run, data = VMAPPED_NEWTON, _newton_over_weights, (X, y, weights)
+    elif X.ndim == 3:
+        name, run, data = VMAPPED_NEWTON, _newton_over_datasets, (X, y)
+    else:
+        name, run, data = NEWTON, _newton, (X, y, 1.0)
+    return Peer(name, functools.partial(jax.jit(run), *data), compiles=True, most=20, always=True)
 
 
 @functools.partial(jax.jit, static_argnames="n_classes")

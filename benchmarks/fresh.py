@@ -15,6 +15,8 @@ import numpy as np
 import jaxlogit as jl
 from benchmarks.timing import once
 
+CHECKOUT = Path(__file__).parents[1]
+
 
 def measure(work: str, X: np.ndarray, y: np.ndarray, *arguments: int) -> dict[str, Any]:
     """Run one of this module's functions on X and y in a new process, on the CPU.
@@ -26,7 +28,7 @@ def measure(work: str, X: np.ndarray, y: np.ndarray, *arguments: int) -> dict[st
         np.save(Path(folder) / "y.npy", y)
         done = subprocess.run(
             [sys.executable, "-m", __name__, work, folder, *map(str, arguments)],
-            cwd=Path(__file__).parents[1],
+            cwd=CHECKOUT,
             env={**os.environ, "JAX_PLATFORMS": "cpu"},
             capture_output=True,
             text=True,

@@ -59,7 +59,7 @@ def datasets(scale):
     judge = functools.partial(Yardstick, unpenalised)
     loop = peers.loop(list(map(peers.statsmodels, problems)), count, judge=judge, always=True)
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        newton = device_peers.newton(*jax.device_put((X, y)), in_axes=(0, 0, None))
+        newton = device_peers.newton(*jax.device_put((X, y)))
 
     result = race(
         f"{count:,} data sets of {n} x {d}",

@@ -1,5 +1,9 @@
 """What a fit costs besides its warm time: reads, memory, first calls and growth with the rows."""
 
+import re
+import subprocess
+import sys
+
 import jax
 import numpy as np
 
@@ -107,3 +111,20 @@ def gradients(scale):
             rows.append(Row(name, seconds, float(error), first.seconds))
         title = f"gradient of {n:,} x {d}, {arguments[1].dtype}"
         yield Result(title, rows, measure="relative error").require(1)
+
+
+@case("disk", "memory-map")
+def memory_map(scale):
+    """It writes 8 GB to the temporary folder, and needs a process of its own."""
+    gigabytes = 8 * scale.factor
+    command = [sys.executable, "-m", "benchmarks.memory_map", f"--gigabytes={gigabytes}"]
+    done = subprocess.run(command, cwd=fresh.CHECKOUT, capture_output=True, text=True)
+    pattern = r"fit: (\S+) s .*, (\S+) standard .*\n.*: (\S+) GB.*\nreads of X: (\S+)"
+    if not (found := re.search(pattern, done.stdout)):
+        raise RuntimeError(done.stderr[-2000:] or done.stdout)
+    seconds, distance, memory, passes = map(float, found.groups())
+    rows = [Row(OURS, seconds, distance, note="from a cold page cache")]
+    title = f"a memory map of {gigabytes:g} GB"
+    result = Result(title, rows, measure="standard errors off", accurate=distance < 1e-3)
+    result.limit("memory besides the page cache", memory, 1.5, " GB")
+    yield result.limit("reads of X", passes, 8, "")

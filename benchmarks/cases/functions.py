@@ -42,11 +42,13 @@ def on_tables(prefix: str, *names: str):
 def model_functions(table):
     for interface in tables.INTERFACES:
         for name, (ours, theirs) in _model_calls(table, interface).items():
-            yield compare(f"{name}, {interface}: {table.title}", ours, theirs)
+            result = compare(f"{name}, {interface}: {table.title}", ours, theirs)
+            if "statsmodels" in theirs:
+                result.note = "statsmodels' model is built beforehand, so it checks no input here."
+            yield result
 
 
 def _model_calls(table: tables.Table, interface: str) -> dict:
-    """statsmodels' `Logit` is built beforehand, so it has no input to check or convert."""
     from sklearn.linear_model import LogisticRegression
     from statsmodels.api import Logit
 

@@ -74,7 +74,7 @@ def bootstrap(scale):
     yield race(
         f"{draws:,} bootstrap draws of {len(y):,} x {X.shape[1]}, on the device",
         lambda: jl.bootstrap(key, X, y, draws=draws, l2=1.0).fits.params,
-        [device_peers.newton(X, y, counts, in_axes=(None, None, 0))],
+        [device_peers.newton(X, y, counts)],
         functools.partial(Yardstick, [Problem(X, y, weights=weights) for weights in counts[:20]]),
     ).require(15)
 
@@ -88,7 +88,7 @@ def datasets(scale):
     yield race(
         f"{count:,} data sets of {n} x {d}, on the device",
         lambda: jl.fit_many(X, y, l2=1.0).params,
-        [device_peers.newton(X, y, in_axes=(0, 0, None))],
+        [device_peers.newton(X, y)],
         functools.partial(Yardstick, judged),
     ).require(2)
 
