@@ -29,6 +29,8 @@ from jaxlogit._model.sums import AnyParams, Rows
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._xp import Array, namespace
 
+_MOST_HESSIAN_TERMS = 2**16
+
 P = TypeVar("P", Params, SoftmaxParams)
 
 
@@ -123,7 +125,14 @@ def analytic_hessian(
     It is `sum_i w_i p_i (1 - p_i) x_i x_i'`, and uses no autodiff. For `SoftmaxParams` it is a
     square matrix of K x K such blocks, and block (j, k) has `p_ij ([j = k] - p_ik)` in the sum.
     """
-    return _evaluate(sums.hessian, *as_likelihood_input(params, X, y, weights, offset))
+    params, data = as_likelihood_input(params, X, y, weights, offset)
+    if (size := params.coef.size + params.intercept.size) > _MOST_HESSIAN_TERMS:
+        raise ValueError(
+            f"The Hessian of {size:,} terms would take {size**2 * data.dtype.itemsize / 1e9:,.0f} "
+            f"GB; the limit is {_MOST_HESSIAN_TERMS:,} terms. For its product with a vector, apply "
+            "`jax.jvp` to `analytic_gradient`."
+        )
+    return _evaluate(sums.hessian, params, data)
 
 
 def gradient_step(

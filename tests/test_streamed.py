@@ -196,3 +196,9 @@ def test_a_problem_too_large_is_refused_before_it_is_read(d, options, message):
     n = 10**6
     with pytest.raises(ValueError, match=message):
         jl.fit(np.broadcast_to(0.0, (n, d)), np.arange(n) % 2, **options)
+
+
+def test_a_hessian_too_large_is_refused():
+    params = jl.Params(np.zeros(200_000), 0.0)
+    with pytest.raises(ValueError, match=r"320 GB.*jax\.jvp"):
+        jl.analytic_hessian(params, np.zeros((2, 200_000)), [0, 1])
