@@ -39,6 +39,7 @@ def test_blocks_keep_their_line_numbers():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_runs(page, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.delenv("COORDINATOR", raising=False)  # with it, scaling.md would join a cluster
     script = Path(f"{page.stem}_page.py")
     script.write_text(as_script(page.read_text("utf-8")), "utf-8")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=SECONDS)
