@@ -17,6 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.scipy.sparse.linalg import cg
 
 from jaxlogit._model import sums
+from jaxlogit._model.rows import sigmoid
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._solver.curvature import diagonal_curvature
 from jaxlogit._solver.linalg import inverse_factor
@@ -124,10 +125,10 @@ def _value(objective: Objective, theta: Array, inputs: Inputs) -> Array:
 
 
 def _information(params: sums.AnyParams, rows: sums.Rows) -> Array:
-    def loss(theta: Array) -> Array:
-        return sums.loss(Params(theta[1:], theta[0]), rows)
-
-    return jax.hessian(loss)(jnp.concatenate([params.intercept[None], params.coef]))
+    """`sums.hessian`, in a form whose derivatives are right at a logit of 0 and a weight of 0."""
+    eta, _, weights = sums.row_inputs(params, rows)
+    design = jnp.pad(rows.X, ((0, 0), (1, 0)), constant_values=1)
+    return (design.T * (weights * sigmoid(eta) * sigmoid(-eta))) @ design
 
 
 def _solve_hessian(objective: Objective, theta: Array, hessian_times: Linear, b: Array) -> Array:
