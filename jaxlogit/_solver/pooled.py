@@ -119,7 +119,8 @@ def attempt_from_pool(problem: Problem, pool: Pool, own_rows: bool) -> Solution:
     if problem.init is not None:
         theta = objective.from_caller(problem.init)
     # A borrowed curvature can understate the distance to go: measured, by up to five times.
-    target = make_target(objective, plan.tol / jnp.where(pool.fragile, 10, 2), pool.reach)
+    doubt: Array = jnp.where(pool.fragile, 10, 2)
+    target = make_target(objective, plan.tol / doubt, pool.reach)
     # With no anchor, the guide never gives its curvature up as stale. That is tested below.
     no_anchor = theta * np.nan
     guide = guide_from_hessian(objective, target, no_anchor, hessian, rough=True, ratio=ratio)
