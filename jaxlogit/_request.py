@@ -12,7 +12,7 @@ from jaxlogit._boundary.model_input import as_params
 from jaxlogit._likelihood import Bernoulli, Softmax
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
-from jaxlogit._solver.plan import MOST_COLUMNS
+from jaxlogit._solver.plan import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
 from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._status import Status
 from jaxlogit._sweeps.contract import Block
@@ -39,6 +39,7 @@ def make_request(
     """Check that the arguments go together. Penalties come from `per_column`; batches may pass."""
     d = data.X.shape[-1]
     _check_settings(settings, d)
+    n_logits = settings.n_classes or 1
     if is_sparse(data.X) and is_traced(data[1:4], l2, l1, init):
         raise ValueError(
             "A sparse X cannot be fitted under jit, vmap or grad. Call `fit` or `fit_many` "
@@ -46,7 +47,7 @@ def make_request(
         )
     if namespace(l2, l1) is not np and is_traced(l2, l1):
         has_l1 = is_traced(l1) or bool(np.any(l1))
-        penalised, suspects = True, range(d if d <= MOST_COLUMNS else 0)
+        penalised, suspects = True, range(d if holds_hessian(n_logits, d) else 0)
     else:
         has_l1 = bool(l1.any())
         penalised = has_l1 or bool(l2.any())
@@ -56,12 +57,8 @@ def make_request(
             "firth=True is for the binary model with no other penalty. "
             "Drop `l1`, `l2` and `n_classes`, or use `l2` in place of `firth`."
         )
-    if len(suspects) > MOST_COLUMNS:
-        raise ValueError(
-            f"X has {len(suspects):,} unpenalised columns. Checking their rank needs a matrix of "
-            f"{8 * len(suspects) ** 2 / 1e9:,.1f} GB; the limit is {MOST_COLUMNS:,} columns. "
-            "Pass l2 > 0 or l1 > 0, which needs no such matrix."
-        )
+    if suspects and not holds_hessian(n_logits, len(suspects)):
+        raise _too_many_unpenalised(len(suspects), n_logits)
     likelihood = Bernoulli() if settings.n_classes is None else Softmax(int(settings.n_classes))
     options = Options(
         likelihood,
@@ -113,7 +110,7 @@ def deliver(result: T, data: Data) -> T:
     if data.host:
         return result
     devices = data.X.devices() if is_jax(data.X) and data.X.committed else set()
-    return jax.device_put(result, devices.pop() if len(devices) == 1 else None)
+    return jax.device_put(result, next(iter(devices)) if len(devices) == 1 else None)
 
 
 def to_params(theta: Array, options: Options) -> Params | SoftmaxParams:
@@ -126,6 +123,16 @@ def _suspects(penalty: np.ndarray) -> range | tuple[int, ...]:
     if unpenalised.all():
         return range(len(unpenalised))
     return tuple(unpenalised.nonzero()[0].tolist())
+
+
+def _too_many_unpenalised(n_columns: int, n_logits: int) -> ValueError:
+    n_terms = n_logits * (n_columns + 1)
+    limit = f"{MOST_COLUMNS:,} columns" if n_logits == 1 else f"{MOST_SOFTMAX_TERMS:,} terms"
+    return ValueError(
+        f"X has {n_columns:,} unpenalised columns, which make {n_terms:,} terms. Checking them for "
+        f"dependence and separation needs matrices of {8 * n_terms**2 / 1e9:,.1f} GB; the limit "
+        f"is {limit}. Pass l2 > 0 or l1 > 0, which needs no such check."
+    )
 
 
 def _check_settings(settings: Settings, d: int) -> None:

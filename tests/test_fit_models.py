@@ -1,0 +1,148 @@
+"""L1 penalties, many classes, and sparse or wide data."""
+
+import jax
+import numpy as np
+import pytest
+from oracles import assert_optimal, kkt_violation, labels_for, logistic_data, terms
+from scipy import sparse
+from sklearn.datasets import load_digits, load_wine
+from sklearn.linear_model import LogisticRegression
+
+import jaxlogit as jl
+
+
+def word_counts(n, d, seed=0, per_row=15):
+    rng = np.random.default_rng(seed)
+    words = (rng.zipf(1.2, n * per_row) - 1) % d
+    X = sparse.csr_array((np.ones(len(words)), (np.arange(n).repeat(per_row), words)), (n, d))
+    return X, labels_for(rng, X @ rng.standard_normal(d) / 3)
+
+
+@pytest.mark.parametrize(("n", "d"), [(200, 10), (20_000, 40), (3000, 250), (100, 3000)])
+@pytest.mark.parametrize("l2", [0.0, 1.0])
+def test_lasso_meets_the_optimality_conditions(n, d, l2):
+    X, y, _ = jl.datasets.correlated(n, d)
+    l1 = 0.05 * np.abs((y - y.mean()) @ X).max()
+    fit = jl.fit(X, y, l1=l1, l2=l2)
+    assert 0 < np.count_nonzero(fit.coef) < d
+    assert kkt_violation(fit, X, y, l1, l2) < 1e-3
+
+
+def test_traced_lasso_has_the_same_zeros(jax_dtype):
+    X, y, _ = jl.datasets.correlated(3000, 120)
+    l1 = np.r_[0, np.full(119, 15.0)]
+    eager, traced = jl.fit(X, y, l1=l1), jax.jit(jl.fit)(X.astype(jax_dtype), y, l1=l1)
+    np.testing.assert_array_equal(traced.coef == 0, eager.coef == 0)
+    np.testing.assert_allclose(terms(traced), terms(eager), atol=1e-3)
+
+
+def test_lasso_on_duplicated_and_empty_columns_and_past_the_largest_penalty():
+    X, y = logistic_data(0, scale=2)
+    wide = np.column_stack([X, X[:, 0], 0 * y, 1 + 0 * y, -2 * X[:, 1]])
+    assert kkt_violation(jl.fit(wide, y, l1=2.0), wide, y, 2.0) < 1e-8
+    assert not jl.fit(wide, y, l1=1e4).coef.any()
+
+
+def test_multinomial_matches_scikit_learn():
+    X, y = load_wine(return_X_y=True)
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y)
+    fit = jl.fit(X, y, n_classes=3, l2=1.0)
+    assert isinstance(fit.params, jl.SoftmaxParams)
+    np.testing.assert_allclose(fit.coef, peer.coef_, rtol=1e-5)
+    np.testing.assert_allclose(fit.intercept, peer.intercept_ - peer.intercept_.mean(), rtol=1e-5)
+
+
+def test_two_classes_give_the_binary_model():
+    X, y = logistic_data(1)
+    fit = jl.fit(X, y, n_classes=2)
+    np.testing.assert_allclose(fit.coef, np.outer([-0.5, 0.5], jl.fit(X, y).coef), rtol=1e-8)
+
+
+def test_very_unequal_classes_get_their_shares():
+    y = np.repeat([0, 1, 2], [9990, 7, 3])
+    fit = jl.fit(np.empty((10_000, 0)), y, n_classes=3)
+    np.testing.assert_allclose(jax.nn.softmax(fit.intercept), [0.999, 7e-4, 3e-4], rtol=1e-5)
+
+
+@pytest.mark.parametrize("n", [300, 20_000])
+def test_a_class_with_no_rows_is_reported(n):
+    X, y, _ = jl.datasets.correlated(n, 4, n_classes=3)
+    with pytest.warns(UserWarning, match=r"class \[0\]"):
+        fit = jl.fit(X, y + 1, n_classes=4, tol=1e-8)
+    assert fit.intercept[0] == -np.inf
+    np.testing.assert_allclose(fit.coef[1:], jl.fit(X, y, n_classes=3, tol=1e-8).coef, atol=1e-7)
+
+
+@pytest.mark.parametrize("penalty", [{}, {"l2": 1.0}, {"l1": 5.0}, {"l1": 5.0, "l2": 1.0}])
+@pytest.mark.parametrize(("n", "d", "k"), [(300, 4, 3), (6000, 30, 6), (4000, 150, 20)])
+def test_multinomial_meets_the_optimality_conditions(penalty, n, d, k):
+    if not penalty and d > 100:
+        n, d = 20_000, 110
+    X, y, _ = jl.datasets.correlated(n, d, n_classes=k)
+    assert kkt_violation(jl.fit(X + 1, y, n_classes=k, **penalty), X + 1, y, **penalty) < 1e-3
+
+
+def test_float32_multinomial_coefficients_match_a_tight_fit():
+    X, y, _ = jl.datasets.correlated(3000, 300, n_classes=20)
+    X = X.astype(np.float32)
+    tight = jl.fit(X.astype(float), y, n_classes=20, l2=10.0, tol=1e-6)
+    assert kkt_violation(tight, X.astype(float), y, l2=10.0) < 1e-6
+    traced = jax.jit(lambda X, y: jl.fit(X, y, n_classes=20, l2=10.0))(X, y)
+    for fit in (jl.fit(X, y, n_classes=20, l2=10.0), traced):
+        np.testing.assert_allclose(fit.coef, tight.coef, atol=1e-3)  # standard errors exceed 0.1
+
+
+def test_unpenalised_digits_are_separated():
+    X, y = load_digits(return_X_y=True)
+    with pytest.raises(jl.SeparationError):
+        jl.fit(X[:400], y[:400], n_classes=10)
+
+
+def test_a_separated_level_is_found_with_too_many_terms_for_a_hessian():
+    X, y, _ = jl.datasets.correlated(8000, 105, 0.0, n_classes=20)
+    X[:, 7] = (y == 3) & (np.arange(8000) < 300)
+    with pytest.raises(jl.SeparationError, match="column 7:"):
+        jl.fit(X, y, n_classes=20)
+
+
+def test_memory_for_many_classes_is_far_below_rows_times_classes():
+    n, d, k = 3_000_000, 64, 1000
+    shapes = jax.ShapeDtypeStruct((n, d), np.float32), jax.ShapeDtypeStruct((n,), np.int32)
+    program = jax.jit(lambda X, y: jl.fit(X, y, n_classes=k, l2=1.0)).lower(*shapes).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 4 * n * k / 4
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+@pytest.mark.parametrize(("d", "l2"), [(30, 0.0), (600, 1.0)])
+def test_sparse_gives_the_dense_optimum(kind, d, l2):
+    X, y = word_counts(3000, d + 1)
+    X = X[:, 1:]
+    assert_optimal(jl.fit(kind(X), y, l2=l2), X.toarray(), y, l2=l2)
+
+
+def test_sparse_duplicates_are_summed_without_touching_the_matrix():
+    X = sparse.csr_array(([1.0, 1, 1, 3, 1], [1, 0, 1, 0, 1], [0, 3, 4, 5, 5]), shape=(4, 2))
+    indices, y = X.indices.copy(), np.array([1, 0, 0, 1])
+    fit = jl.fit(X, y, l2=1.0)
+    np.testing.assert_array_equal(X.indices, indices)
+    assert_optimal(fit, X.toarray(), y, l2=1.0)
+
+
+@pytest.mark.parametrize("penalty", [{"l2": 1.0}, {"l1": 1.0}])
+@pytest.mark.parametrize("n_classes", [None, 3])
+def test_very_wide_sparse_data(penalty, n_classes):
+    X, y = word_counts(4000, 100_000)
+    if n_classes:
+        y = y + (X[:, [3]].toarray()[:, 0] > 0) * (np.arange(4000) % 2)
+    assert kkt_violation(jl.fit(X, y, n_classes=n_classes, **penalty), X, y, **penalty) < 1e-3
+
+
+def test_wide_data_with_a_few_unpenalised_columns():
+    X, y = logistic_data(2, 150, 9000)
+    l2 = np.r_[0, 0, np.full(8998, 100.0)]
+    assert kkt_violation(jl.fit(X, y, l2=l2), X, y, l2=l2) < 1e-3
+    X[:, 1] = y * (np.arange(150) < 9)
+    with pytest.raises(jl.SeparationError, match="column 1:"):
+        jl.fit(X, y, l2=l2)
+    with pytest.raises(ValueError, match="9,000 unpenalised columns"):
+        jl.fit(X, y)
