@@ -45,6 +45,7 @@ def make_request(
             "A sparse X cannot be fitted under jit, vmap or grad. Call `fit` or `fit_many` "
             "outside the transform, or pass `X.toarray()`."
         )
+    suspects: range | tuple[int, ...]
     if namespace(l2, l1) is not np and is_traced(l2, l1):
         has_l1 = is_traced(l1) or bool(np.any(l1))
         penalised, suspects = True, range(d if holds_hessian(n_logits, d) else 0)

@@ -90,7 +90,9 @@ def test_bad_members_spoil_no_other_in_chunks(compiled, dtype, accuracy):
     fits = jl.fit_many(X.astype(dtype), Y, weights=W)
     assert compiled == [0, 1]
     assert type(fits.coef) is np.ndarray and fits.coef.dtype == dtype
-    assert_like_single_fits(fits, accuracy, X=X.astype(dtype) * np.ones(1), y=list(Y), weights=list(W))
+    assert_like_single_fits(
+        fits, accuracy, X=X.astype(dtype) * np.ones(1), y=list(Y), weights=list(W)
+    )
 
 
 def test_a_faint_penalty_still_zeroes_a_level_that_a_member_lacks(compiled):

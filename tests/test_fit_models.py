@@ -98,11 +98,33 @@ def test_unpenalised_digits_are_separated():
         jl.fit(X[:400], y[:400], n_classes=10)
 
 
-def test_a_separated_level_is_found_with_too_many_terms_for_a_hessian():
+@pytest.mark.parametrize("classes_in_level", [[3], range(1, 20)])
+@pytest.mark.parametrize("others", [0.0, 1.0])
+def test_a_level_that_lacks_a_class_is_found_among_many_terms(classes_in_level, others):
     X, y, _ = jl.datasets.correlated(8000, 105, 0.0, n_classes=20)
-    X[:, 7] = (y == 3) & (np.arange(8000) < 300)
+    X[:, 7] = np.isin(y, classes_in_level) & (np.arange(8000) < 600)
     with pytest.raises(jl.SeparationError, match="column 7:"):
-        jl.fit(X, y, n_classes=20)
+        jl.fit(X, y, n_classes=20, l2=np.where(np.arange(105) == 7, 0, others))
+
+
+@pytest.mark.parametrize("separated", [True, False])
+def test_separation_between_groups_of_classes(separated):
+    """No class can be split from all the others, but 0 and 1 can from 2 and 3."""
+    X, y, _ = jl.datasets.correlated(6000, 12, 0.0, n_classes=4)
+    X[:, 5] = np.where(np.arange(6000) < 200, np.where(y < 2, 1, -1), 0)
+    if not separated:
+        X[[np.flatnonzero(y == k)[-1] for k in range(4)], 5] = [-1, -1, 1, 1]
+        assert kkt_violation(jl.fit(X, y, n_classes=4), X, y) < 1e-3
+        return
+    with pytest.raises(jl.SeparationError, match="column 5:"):
+        jl.fit(X, y, n_classes=4)
+    assert jax.jit(lambda X: jl.fit(X, y, n_classes=4).status)(X) == jl.Status.SEPARATED
+
+
+def test_too_many_unpenalised_terms_are_refused():
+    X, y, _ = jl.datasets.correlated(2000, 100, 0.0, n_classes=50)
+    with pytest.raises(ValueError, match=r"5,050 terms.*Pass l2 > 0"):
+        jl.fit(X, y, n_classes=50)
 
 
 def test_memory_for_many_classes_is_far_below_rows_times_classes():

@@ -56,7 +56,7 @@ def test_paths_and_folds_equal_single_fits(model, storage):
         for fold in range(3):
             test, params = fold == IDS, fit(fold != IDS, point).params
             assert_allclose(result.fold_fits.coef[fold, point], params.coef, atol=1e-6)
-            held_out = {'weights': weights * test, 'offset': offset}
+            held_out = {"weights": weights * test, "offset": offset}
             sums[fold, point] = jl.negative_log_likelihood(params, X, y, **held_out)
     assert_allclose(result.fold_losses, sums / np.bincount(IDS, weights)[:, None], rtol=1e-6)
     assert_allclose(result.losses, sums.sum(axis=0) / weights.sum(), rtol=1e-6)

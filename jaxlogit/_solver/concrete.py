@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from scipy.sparse import issparse
 
+from jaxlogit._likelihood import Bernoulli
 from jaxlogit._solver.plan import is_small
 from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
 from jaxlogit._solver.route import Route, choose_route
@@ -70,7 +71,29 @@ def _solve(problem: Problem) -> Solution:
     solution = attempt(problem)
     if solution.status != Status.NOT_CONVERGED:
         return solution
-    return investigate(problem._replace(rows=problem.rows.in_float64()), solution)
+    problem = problem._replace(rows=problem.rows.in_float64())
+    return _one_class_separated(problem, solution) or investigate(problem, solution)
+
+
+def _one_class_separated(problem: Problem, attempted: Solution) -> Solution | None:
+    """The usual way for many classes to separate, which binary fits find far sooner."""
+    options, columns = problem.options, np.flatnonzero(problem.unpenalised)
+    if not options.likelihood.shape or not len(columns) or _is_small(problem.rows.data, options):
+        return None
+    rows = problem.rows if len(columns) == len(problem.l2) else problem.rows.columns(columns)
+    if not isinstance(rows, HostRows):
+        return None
+    binary = Options(Bernoulli(), options.dtype, range(len(columns)), options.intercept)
+    for label in np.unique(rows.data.y):
+        data = rows.data._replace(y=(rows.data.y == label).astype(np.float64), offset=None)
+        found = _solve(Problem(HostRows(data, rows.threads), binary, np.zeros(len(columns))))
+        if found.status == Status.INVALID_INPUT:
+            break
+        if found.status == Status.SEPARATED and found.separating.any():
+            separating = np.zeros(len(problem.l2))
+            separating[columns] = found.separating
+            return attempted._replace(status=found.status, separating=separating)
+    return None
 
 
 @contextmanager

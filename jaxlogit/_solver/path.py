@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlogit._solver.concrete import (
@@ -38,7 +39,7 @@ def solve_path(inputs: Inputs, options: Options, l1s: Array | None, l2s: Array) 
     solutions: list[Solution] = []
     if stays_on_device(inputs, options):
         for penalty in penalties:
-            cast = {k: v if v is None else v.astype(options.dtype) for k, v in penalty.items()}
+            cast = jax.tree.map(lambda values: values.astype(options.dtype), penalty)
             init = _next_start(solutions, np.zeros((*options.likelihood.shape, l2s.shape[1] + 1)))
             member = inputs._replace(init=init.astype(options.dtype), **cast)
             solutions.append(solve_concrete(member, options))

@@ -55,7 +55,7 @@ class Wary(NamedTuple):
         growth = xp.sqrt((basis * basis).sum(axis=0) / (self.basis * self.basis).sum(axis=0))
         blur = noise * extra["max_norm"] * xp.where(objective.identified, growth, 0).max()
 
-        margins = examine(objective, point.theta, step, self.scale)
+        margins = _examine(objective, point.theta, step, self.scale)
         distance = decrement(objective, point, step)
         exists = (inflation < 1e-4 / eps) & (margins.shift + blur < 0.5)
         close = (distance * margins.shift <= self.tol) & (distance <= self.accuracy)
@@ -76,7 +76,7 @@ class Margins(NamedTuple):
     proven: Array
 
 
-def examine(objective: Objective, theta: Array, step: Array, scale: Array) -> Margins:
+def _examine(objective: Objective, theta: Array, step: Array, scale: Array) -> Margins:
     xp, scales = objective.xp, objective.per_parameter(scale)
     # A penalised coefficient cannot run away.
     directions = xp.where(objective.unpenalised[None, :], xp.stack([step, theta]), 0)

@@ -20,10 +20,10 @@ from jaxlogit._solver.curvature import (
 from jaxlogit._solver.descent import Guide, Outcome, descend
 from jaxlogit._solver.guides import Newton, Proximal, QuasiNewton, Target, start_progress
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
-from jaxlogit._solver.plan import Method, Plan, holds_hessian, make_plan
+from jaxlogit._solver.plan import Method, Plan, make_plan
 from jaxlogit._solver.problem import Problem, Solution
 from jaxlogit._solver.rank import aliased_columns, recentred
-from jaxlogit._solver.separation import Wary, examine
+from jaxlogit._solver.separation import Wary
 from jaxlogit._status import Status
 from jaxlogit._sweeps import reductions
 from jaxlogit._xp import Array, branch, is_jax, loop
@@ -32,6 +32,7 @@ _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
 _WARY_STEPS = 200
 _LAST_RESORT_STEPS = 5000
+_MOST_WARY_TERMS = 1024  # of a penalised softmax, which has a cheaper way to its optimum
 
 
 def attempt(problem: Problem) -> Solution:
@@ -59,7 +60,8 @@ def investigate(problem: Problem, attempted: Solution) -> Solution:
         budget = xp.minimum(first_budget(problem, objective, plan), _steps_left(problem, spent))
         return to_solution(objective, _minimise(objective, plan, theta, budget, rough=False), spent)
 
-    if plan.method is Method.FULL or problem.options.dtype != problem.rows.data.y.dtype:
+    used_sample = plan.method is Method.FULL or _needs_hessian(objective, plan)
+    if used_sample or problem.options.dtype != problem.rows.data.y.dtype:
         solution = _if_unsettled(problem, solution, on_all_rows)
     return _if_unsettled(problem, solution, lambda: _diagnose(problem, objective, plan, solution))
 
@@ -74,8 +76,9 @@ def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:
     """The steps that optimism gets: none where its convergence would prove nothing."""
     budget = _NEWTON_STEPS if plan.method is Method.NEWTON else _HOPEFUL_ROUNDS * plan.patience
     hopeful = objective.status == RUNNING
-    if problem.l1 is not None or plan.method is Method.DIAGONAL:  # these cannot see the rank
-        hopeful &= ~problem.unpenalised.any()
+    factored = plan.method in (Method.DIAGONAL, Method.KRONECKER)
+    if problem.l1 is not None or (factored and not _needs_hessian(objective, plan)):
+        hopeful &= ~problem.unpenalised.any()  # these see neither dependence nor separation
     return objective.xp.where(hopeful, min(budget, _steps_left(problem, 0)), 0)
 
 
@@ -148,7 +151,32 @@ def _minimise(
         return (state[0].status != Status.CONVERGED) & (state[0].n_steps < budget) & ~state[1]
 
     start = Outcome(theta, theta[0] * np.nan, xp.int32(Status.NOT_CONVERGED), xp.int32(0))
-    return loop(unfinished, round_, (start, xp.asarray(False)))[0]
+    outcome = loop(unfinished, round_, (start, xp.asarray(False)))[0]
+    if not _needs_hessian(objective, plan):
+        return outcome
+    unpenalised = objective.unpenalised.reshape(objective.shape)[:, 1:].any()
+    proven = branch(
+        (outcome.status == Status.CONVERGED) & unpenalised,
+        lambda: _is_at_rest(objective, target, outcome.theta, on_sample=rough),
+        lambda: xp.asarray(True),
+    )
+    return outcome._replace(status=_status(xp.where(proven, outcome.status, Status.NOT_CONVERGED)))
+
+
+def _needs_hessian(objective: Objective, plan: Plan) -> bool:
+    """A Kronecker curvature cannot see that a level lacks one class, and would seem to converge."""
+    all_suspect = len(objective.options.suspects) == len(objective.model.centre)
+    return plan.method is Method.KRONECKER and all_suspect
+
+
+def _is_at_rest(objective: Objective, target: Target, theta: Array, on_sample: bool) -> Array:
+    """Under separation a Newton step moves some logit by 1, or on a sample by 1 / stride."""
+    rows_a_term = len(objective.rows.data.y) // objective.shape[-1]
+    stride = min(max(rows_a_term // 16, 1), 16) if on_sample else 1
+    hessian = objective.sample(stride).hessian(theta, rough=False)
+    curvature = full_curvature(objective, hessian, rough=False)
+    step = curvature.apply(objective, objective.evaluate(theta).gradient)
+    return curvature.sound & (target.move(step) < 0.25 / stride)
 
 
 def _minimise_from_sample(
@@ -178,7 +206,10 @@ def _diagnose(problem: Problem, objective: Objective, plan: Plan, last: Solution
     xp, options = objective.xp, problem.options
     d = len(problem.l2)
     smooth = problem.l1 is None and not options.firth
-    if smooth and holds_hessian(objective.n_logits, d) and plan.method is not Method.DIAGONAL:
+    dear = plan.method is Method.DIAGONAL or (
+        plan.method is Method.KRONECKER and len(objective.null) > _MOST_WARY_TERMS
+    )
+    if smooth and (_needs_hessian(objective, plan) or not dear):
         return _solve_warily(problem, objective, plan, last.n_steps)
 
     # The penalised columns can neither alias nor separate, so judge the others without them.
@@ -195,8 +226,6 @@ def _diagnose(problem: Problem, objective: Objective, plan: Plan, last: Solution
     def finish() -> Solution:
         reduced = _without(objective, verdict.aliased)
         limit = _steps_left(problem, last.n_steps, _LAST_RESORT_STEPS)
-        if smooth and len(suspects) == d:  # unchecked for separation, so it may never end
-            limit = xp.minimum(limit, 3 * plan.patience)
         outcome = _minimise(reduced, plan, reduced.from_caller(last.theta), limit, rough=False)
         return to_solution(reduced, outcome, last.n_steps)._replace(aliased=verdict.aliased)
 
@@ -217,18 +246,12 @@ def _judge(part: Problem, last: Solution, suspects: np.ndarray) -> Solution:
         is_suspect = np.isin(np.arange(len(last.aliased)), suspects)
         return xp.where(is_suspect, values[positions % len(suspects)], xp.zeros((), values.dtype))
 
-    if not options.firth and holds_hessian(objective.n_logits, len(suspects)):
+    if options.firth:
+        aliased = aliased_columns(*recentred(objective))
+        separating, status = xp.zeros_like(part.l2), xp.asarray(Status.CONVERGED)
+    else:
         found = _solve_warily(part, objective, plan, xp.int32(0))
         aliased, separating, status = found.aliased, found.separating, found.status
-    else:
-        objective, scale = recentred(objective)
-        aliased = aliased_columns(objective, scale)
-        separating, status = xp.zeros_like(part.l2), xp.asarray(Status.CONVERGED)
-        if not options.firth:  # too many terms for Newton steps, but the last iterate may separate
-            theta = objective.from_caller(last.theta[..., np.r_[0, suspects + 1]])
-            margins = examine(objective, theta, theta, scale)
-            separating = _column_shares(objective, margins.direction)
-            status = xp.where(margins.proven, Status.SEPARATED, status)
     return last._replace(
         status=_status(status), aliased=spread(aliased), separating=spread(separating)
     )

@@ -21,8 +21,8 @@ from jaxlogit._sweeps.contract import (
     is_maximum,
     sample_indices,
 )
-from jaxlogit._sweeps.sharded import ShardedRows, row_sharding
 from jaxlogit._sweeps.fused import fused_gradient, kernel_wins
+from jaxlogit._sweeps.sharded import ShardedRows, row_sharding
 from jaxlogit._xp import Array
 
 _CPU_BLOCK_NUMBERS = 2**15  # XLA's temporaries stay in a core's cache
@@ -96,7 +96,7 @@ def fold_blocks(totals: Any, n_blocks: Array) -> Totals:
 
 def device_rows(data: Block, members: int = 1) -> Rows:
     """The sweep for these JAX arrays, on one device or many."""
-    device = jax.config.jax_default_device or jax.default_backend()
+    device = jax.default_device.value or jax.default_backend()
     accelerated = getattr(device, "platform", device) != "cpu"
     local = functools.partial(DeviceRows, accelerated=accelerated, members=members)
     sharding = row_sharding(data.x)

@@ -53,7 +53,7 @@ class Model:
 
 class Features(NamedTuple):
     """The matrix `Z = [1, x - shift]`, never built unless asked for. Rows lie on the last axis of
-    every per-row argument and result. Only `dense` supports a sparse `x` with a shift that is not 0.
+    every per-row argument and result. Only `dense` supports a sparse `x` with a nonzero shift.
     """
 
     x: Array
@@ -173,7 +173,7 @@ def _bordered_gram(first: Array, rest: Array) -> Array:
         inner, edge, corner = product(rest.T, rest), product(first, rest), product(first, first)
     else:
         inner, edge, corner = rest.T @ rest, _product(first, rest), first @ first
-    inner = inner.toarray() if issparse(inner) else inner
+    inner = inner.toarray() if hasattr(inner, "toarray") else inner
     top = xp.concatenate([corner[None], edge])
     return xp.concatenate([top[None], xp.concatenate([edge[:, None], inner], axis=1)])
 

@@ -35,7 +35,7 @@ def fused_gradient(data: Block, model: Model, theta: Array) -> Totals:
         return lax.platform_dependent(*arguments, cuda=on_gpu, default=reductions.gradient)
 
     @gradient.def_vmap
-    def batch(_: int, batched: list[object], *arguments: object) -> tuple[Totals, dict[str, bool]]:
+    def batch(_: int, batched: list[object], *arguments: Array) -> tuple[Totals, dict[str, bool]]:
         axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
         totals = jax.vmap(reductions.gradient, axes)(*arguments)  # a batch shares its reads anyway
         return totals, dict.fromkeys(totals, True)

@@ -4,6 +4,7 @@ XLA reads X once for the logits and again for the gradient. Here each warp owns 
 logit needs only warp shuffles, and the row is still in registers when its residual is known.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -86,8 +87,7 @@ def _program(tiling: Tiling, n_tiles: int, spans: list[tuple[int, int]]) -> Any:
     per_row, per_column = tile.reduce(1), tile.reduce(0)
     packed = [pl.ds(spans[0][1] * k, width) for k, (_, width) in enumerate(spans)]
 
-    def load(ref: Any, layout: Any) -> Array:
-        return plgpu.load(ref, layout=layout, optimized=False)
+    load: Any = functools.partial(plgpu.load, optimized=False)
 
     def spread(values: Array, axis: int, width: int) -> Array:
         return plgpu.layout_cast(lax.broadcast_in_dim(values, (rows, width), (axis,)), tile)
@@ -97,23 +97,23 @@ def _program(tiling: Tiling, n_tiles: int, spans: list[tuple[int, int]]) -> Any:
         intercept, unit = constants[2, 0], constants[3, 0]
 
         def constant(which: int, columns: Any) -> Array:
-            return spread(load(constants.at[which, columns], per_column), 1, columns.size)
+            return spread(load(constants.at[which, columns], layout=per_column), 1, columns.size)
 
         def add_tile(index: Array, sums: Any) -> Any:
             at = pl.ds((index * programs + program) * rows, rows)
             z = [
-                load(block.x.at[at, pl.ds(*span)], tile) - constant(1, columns)
+                load(block.x.at[at, pl.ds(*span)], layout=tile) - constant(1, columns)
                 for span, columns in zip(spans, packed, strict=True)
             ]
-            y = load(block.y.at[at], per_row)
+            y = load(block.y.at[at], layout=per_row)
             eta = intercept
             for part, columns in zip(z, packed, strict=True):
                 eta = jnp.sum(part * constant(0, columns), axis=1) + eta
             if block.offset is not None:
-                eta += load(block.offset.at[at], per_row)
+                eta += load(block.offset.at[at], layout=per_row)
             loss, residual = _loss_and_residual(eta, y)
             if block.weights is not None:
-                weights = load(block.weights.at[at], per_row) * unit
+                weights = load(block.weights.at[at], layout=per_row) * unit
                 loss, residual = loss * weights, residual * weights
             products = [
                 total + part * spread(residual, 0, part.shape[1])

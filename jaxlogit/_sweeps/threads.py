@@ -38,7 +38,7 @@ class Threads(NamedTuple):
 
 
 class _SerialBlas:
-    """Holds BLAS to one thread while any fit runs. Its limit is global, hence the count of users."""
+    """Holds BLAS to one thread while any fit runs. Its limit is global, so users are counted."""
 
     def __init__(self) -> None:
         self.lock, self.restore = threading.Lock(), ExitStack()

@@ -109,7 +109,8 @@ class LogisticRegressionCV(LogisticClassifier):
         self.alphas_, self.Cs_ = self._grids()
         self.l1_ratios_ = self._l1_ratios("l1_ratios", self.l1_ratios)
         weights = self._weights(labels, sample_weight)
-        options = self._options(X, None if binary else len(self.classes_)) | {"weights": weights}
+        options = self._options(X, None if binary else len(self.classes_))
+        options["weights"] = weights
         scored = sample_weight if _BEFORE_1_10 else weights  # as the installed version does
         cv = int(np.clip(np.bincount(labels).max(), 2, 5)) if self.cv is None else self.cv
         folds = list(check_cv(cv, labels, classifier=True).split(X, labels, groups))
