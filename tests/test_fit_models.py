@@ -168,3 +168,20 @@ def test_wide_data_with_a_few_unpenalised_columns():
         jl.fit(X, y, l2=l2)
     with pytest.raises(ValueError, match="9,000 unpenalised columns"):
         jl.fit(X, y)
+
+
+@pytest.mark.parametrize("route", ["float64", "float32", "traced"])
+def test_wide_columns_that_share_strong_factors_need_few_steps(route):
+    """As in gene expression. A diagonal curvature alone needs thousands of steps here."""
+    rng = np.random.default_rng(0)
+    factors = rng.standard_normal((200, 8))
+    X = 5 * factors @ rng.standard_normal((8, 1100)) + rng.normal(3, 1, (200, 1100))
+    X = (X * 10 ** rng.uniform(-1, 1, 1100)).astype(route if route != "traced" else "float32")
+    y = factors[:, 0] + rng.logistic(size=200) > 0
+
+    def solve(X):
+        return jl.fit(X, y, l2=0.1)
+
+    fit = jax.jit(solve)(X) if route == "traced" else solve(X)
+    assert fit.n_steps < 150
+    assert_optimal(fit, X, y, l2=0.1)

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import assert_optimal, is_separated, labels_for, logistic_data, terms
+from oracles import assert_optimal, is_separated, labels_for, logistic_data, optimum, terms
 
 import jaxlogit as jl
 
@@ -51,7 +51,12 @@ def test_eager_verdicts_match_a_linear_programme(thousand):
 def test_traced_verdicts_match_a_linear_programme(thousand, jax_dtype):
     X, y, separated = thousand
     fits = jax.jit(jax.vmap(jl.fit))(X.astype(jax_dtype), y.astype(jax_dtype))
-    np.testing.assert_array_equal(fits.status, separated.astype(int))
+    for index in np.flatnonzero(fits.status != separated):
+        # Giving up is right only where the optimum's curvature is below float32's rounding.
+        assert jax_dtype == np.float32 and fits.status[index] == jl.Status.NOT_CONVERGED
+        assert not separated[index]
+        logit_variances = (optimum(X[index], y[index])[1][1:] * X[index].std(axis=0)) ** 2
+        assert logit_variances.max() > 1 / np.finfo(np.float32).eps
     assert np.isnan(fits.coef[separated]).all()
     for index in np.flatnonzero(~separated)[:100]:
         assert_optimal(fits[index], X[index], y[index])

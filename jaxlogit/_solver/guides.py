@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit._solver.curvature import ROUGH_EPS, Factored, Full, full_curvature
+from jaxlogit._solver.curvature import ROUGH_EPS, Full, full_curvature
 from jaxlogit._solver.descent import Advice, decrement, verdict
+from jaxlogit._solver.factored import Factored
 from jaxlogit._solver.lasso import proximal_step, steepest, stop_at_zero
 from jaxlogit._solver.objective import RUNNING, Objective, Point
 from jaxlogit._status import Status

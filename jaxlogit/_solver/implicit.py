@@ -19,7 +19,7 @@ from jax.scipy.sparse.linalg import cg
 from jaxlogit._model import sums
 from jaxlogit._model.rows import sigmoid
 from jaxlogit._params import Params, SoftmaxParams
-from jaxlogit._solver.curvature import diagonal_curvature
+from jaxlogit._solver.factored import diagonal_curvature
 from jaxlogit._solver.linalg import inverse_factor
 from jaxlogit._solver.objective import Objective, build_objective
 from jaxlogit._solver.plan import holds_hessian

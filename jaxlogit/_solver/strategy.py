@@ -10,14 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxlogit._solver.curvature import (
-    Full,
-    confirmed,
-    diagonal_curvature,
-    full_curvature,
-    kronecker_curvature,
-)
+from jaxlogit._solver.curvature import Full, confirmed, full_curvature
 from jaxlogit._solver.descent import Guide, Outcome, descend
+from jaxlogit._solver.factored import diagonal_curvature, kronecker_curvature
 from jaxlogit._solver.guides import Newton, Proximal, QuasiNewton, Target, start_progress
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
 from jaxlogit._solver.plan import Method, Plan, make_plan

@@ -111,6 +111,13 @@ def pooled_curvature(block: Block, model: Model, theta: Array) -> Totals:
     return {"edge": features.project(variance), "gram": features.gram(variance.sum(axis=0))}
 
 
+def pooled_product(block: Block, model: Model, theta: Array, vectors: Array) -> Totals:
+    """The sum of the classes' own Hessians, times each row of `vectors`."""
+    features, variance = _variances(block, model, theta)
+    pooled = variance if variance.ndim == 1 else variance.sum(axis=0)
+    return {"product": features.project(pooled * features.times(vectors))}
+
+
 def _variances(block: Block, model: Model, theta: Array) -> tuple[AnyFeatures, Array]:
     features = model.features(block)
     eta = model.logits(block, features, theta)

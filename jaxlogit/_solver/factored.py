@@ -1,0 +1,134 @@
+"""Approximate inverse Hessians for models too large for a full one: wide, or with many classes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from jaxlogit._solver.curvature import is_sound
+from jaxlogit._solver.linalg import add_diagonal, inverse_factor
+from jaxlogit._solver.objective import Objective
+from jaxlogit._sweeps import reductions
+from jaxlogit._xp import Array, loop
+
+_MOST_FACTORS = 48
+
+
+class Factored(NamedTuple):
+    """Classes are taken as independent. Each has its own centre, which frees its intercept from
+    its coefficients, whose Hessian is taken as diagonal in a basis that all classes share.
+    """
+
+    mass: Array  # (K, 1): the intercepts' curvature
+    centre: Array  # (K, d)
+    basis: Array | None  # (d, d), or None for the columns themselves
+    spectrum: Array  # (K, d)
+    sound: Array
+    factors: Array | None = None  # (d, r): what to take out of a vector that `spectrum` whitened
+
+    def apply(self, objective: Objective, vector: Array) -> Array:
+        xp = objective.xp
+        vector = _balanced(objective, vector).reshape(len(self.mass), -1)
+        coef = vector[:, 1:] - vector[:, :1] * self.centre
+        if self.factors is not None:
+            root = xp.sqrt(self.spectrum)
+            coef = (coef / root - (coef / root) @ self.factors @ self.factors.T) / root
+        elif self.basis is None:
+            coef = coef / self.spectrum
+        else:
+            coef = (coef @ self.basis / self.spectrum) @ self.basis.T
+        intercept = vector[:, :1] / self.mass - (coef * self.centre).sum(axis=1, keepdims=True)
+        step = xp.concatenate([intercept, coef], axis=1).ravel()
+        return _balanced(objective, xp.where(objective.free, step, 0))
+
+
+def _balanced(objective: Objective, vector: Array) -> Array:
+    """Keep out of the flat direction that shifts all classes alike. L1 optima lie along it."""
+    if objective.n_logits == 1:
+        return vector
+    smooth = objective.free if objective.l1 is None else objective.l1 == 0
+    return objective.balanced(vector.reshape(objective.shape), smooth).ravel()
+
+
+def diagonal_curvature(objective: Objective, theta: Array) -> Factored:
+    """For dense columns, the few strong factors that they share are set apart."""
+    xp = objective.xp
+    totals = objective.sweep(reductions.diagonal_curvature, theta)
+    mass, centre = _class_centres(objective, totals["edge"])
+    squares = totals["diagonal"].reshape(len(mass), -1)[:, 1:]
+    spread = xp.maximum(squares - mass * centre**2, 100 * objective.eps * squares)
+    ridge = objective.l2.reshape(len(mass), -1)[:, 1:]
+    factors = None
+    if not issparse(objective.rows.data.x) and objective.l1 is None:
+        pooled = spread.mean(axis=0)
+        factors = _shared_factors(objective, theta, mass, centre, pooled + ridge[0])
+        unexplained = 1 - (factors * factors).sum(axis=1) / xp.where(pooled > 0, pooled, 1)
+        spread = spread * xp.maximum(unexplained, 1e-4)[None, :]
+    spectrum = spread + ridge * (_crowding(objective, spread, ridge) if objective.l1 is None else 1)
+    spectrum = xp.where(spectrum > 0, spectrum, 1)
+    if factors is not None:  # Woodbury's identity, with a margin that keeps it positive definite
+        factors = factors / xp.sqrt(spectrum.mean(axis=0))[:, None]
+        ones = xp.ones(factors.shape[1], factors.dtype)
+        inner = add_diagonal(factors.T @ factors, ones)
+        factors = factors @ inverse_factor(inner, ones > 0, jitter=100 * objective.eps)
+    return Factored(mass, centre, None, spectrum, xp.asarray(True), factors)
+
+
+def _shared_factors(
+    objective: Objective, theta: Array, mass: Array, centre: Array, scale: Array
+) -> Array:
+    """(d, r): U, for which `U @ U.T` is Nystrom's approximation of the mean class's Hessian."""
+    xp, (n, d) = objective.xp, objective.rows.data.x.shape
+    rank = max(min(_MOST_FACTORS, n // 2), 1)
+    signs = np.random.default_rng(0).integers(0, 2, (rank, d), np.int8) * 2 - 1
+    free = objective.free.reshape(len(mass), -1)[:, 1:].any(axis=0)
+    probes = signs * xp.where(free & (scale > 0), scale**-0.5, 0)[None, :]
+    middle = (mass * centre).sum(axis=0) / mass.sum()
+    terms = xp.concatenate([-(probes @ middle)[:, None], probes], axis=1)
+    product = objective.sweep(reductions.pooled_product, theta, terms, width=rank)["product"]
+    product = xp.where(free, product[:, 1:] - product[:, :1] * middle, 0) / len(mass)
+    factors = product.T @ inverse_factor(probes @ product.T, np.ones(rank, bool), 1e-4)
+    return xp.where(xp.isfinite(factors), factors, 0)
+
+
+def _crowding(objective: Objective, spread: Array, ridge: Array) -> Array:
+    """The multiple of the ridge at which the columns have half a degree of freedom a row.
+
+    With more columns than rows, the ridge alone decides among most of them. Scaling those by their
+    own curvature would scatter the one eigenvalue that they share.
+    """
+    xp, most = objective.xp, len(objective.rows.data.y) * objective.n_logits / 2
+
+    def crowded(multiple: Array) -> Array:
+        return xp.where(ridge > 0, spread / (spread + multiple * ridge), 0).sum() > most
+
+    return loop(crowded, lambda multiple: 4 * multiple, xp.ones((), spread.dtype))
+
+
+def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
+    """Each class's Hessian as a multiple of the mean class's, plus the ridge."""
+    xp, width = objective.xp, objective.shape[-1]
+    copied = 0 if issparse(objective.rows.data.x) else width
+    totals = objective.sweep(reductions.pooled_curvature, theta, width=copied)
+    mass, centre = _class_centres(objective, totals["edge"])
+    free = objective.free.reshape(objective.shape).any(axis=0)
+    ridge = objective.l2[:width]
+    hessian = add_diagonal(totals["gram"] / len(mass), ridge)
+    sound = is_sound(objective, hessian, inverse_factor(hessian, free), objective.eps)
+
+    # A basis in which both the Hessian within classes and the ridge are diagonal.
+    within = hessian[1:, 1:] - 0.999 * (mass * centre).T @ centre / len(mass)
+    factor = inverse_factor(within, free[1:], jitter=10 * objective.eps)
+    factor = xp.where(xp.isfinite(factor), factor, 0)
+    ridge_share, rotation = xp.linalg.eigh((factor.T * ridge[None, 1:]) @ factor)
+    ridge_share = xp.clip(ridge_share, 0, 1)[None, :]
+    spectrum = mass / mass.mean() * (1 - ridge_share) + ridge_share
+    sound = (sound | ~(objective.unpenalised[1:width] & free[1:]).any()) & (factor != 0).any()
+    return Factored(mass, centre, factor @ rotation, spectrum, sound)
+
+
+def _class_centres(objective: Objective, edge: Array) -> tuple[Array, Array]:
+    edge = edge.reshape(objective.n_logits, -1)
+    mass = objective.xp.where(edge[:, :1] > 0, edge[:, :1], 1)
+    free = objective.free.reshape(edge.shape)
+    return mass, objective.xp.where(free[:, 1:] & free[:, :1], edge[:, 1:] / mass, 0)
