@@ -37,6 +37,8 @@ from jaxlogit._shard import shard_rows
 from jaxlogit._status import ConvergenceError, SeparationError, Status
 from jaxlogit._train import train
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Bootstrap",
     "ChiSquaredTest",

@@ -28,9 +28,12 @@ def report(solution: Solution, options: Options, data: Data) -> None:
     elif options.tol is not None:
         cause = f"tol={options.tol:g} may be beyond the rounding of these data. Leave it out."
     else:
-        cause = "the data are too near to separation or to dependence for float64. Raise l2."
+        cause = (
+            "the data are too near to separation or to dependence, or too extreme in size, for "
+            "float64. Raise l2, or rescale X."
+        )
     raise ConvergenceError(
-        f"No optimum after {int(solution.n_steps)} steps: {cause} "
+        f"No optimum by step {int(solution.n_steps)}: {cause} "
         "This error's `.params` holds the last iterate.",
         to_params(solution.theta.astype(data.dtype), options),
     )

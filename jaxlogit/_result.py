@@ -70,7 +70,8 @@ class Fit:
         if status.ndim:
             counts = (f"{n} {kind.name}" for kind in Status if (n := np.sum(status == kind)))
             return f"Fit(batch of {' x '.join(map(str, status.shape))}: {', '.join(counts)})"
-        head = f"Fit({Status(int(status)).name} after {int(self.n_steps)} steps"
+        steps = int(self.n_steps)
+        head = f"Fit({Status(int(status)).name} after {steps} step{'s' * (steps != 1)}"
         if status != Status.CONVERGED:
             return head + ")"
         return "\n".join([f"{head}, objective {float(self.objective):.8g})", *self._table()])

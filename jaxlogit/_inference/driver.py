@@ -27,9 +27,9 @@ Task: TypeAlias = Callable[..., tuple[Any, Information]]
 REASONS = {
     Verdict.FAILED_FIT: "This fit found no optimum, so nothing can be inferred. See its `status`.",
     Verdict.PENALISED: (
-        "This fit is penalised, so it has no valid standard errors or p-values: shrinkage biases "
-        "the estimates towards 0, and a lasso chooses its columns from the same data. Fit again "
-        "without `l1` and `l2`; against separation, use `firth=True`."
+        "This fit is penalised, so it has no valid standard errors, p-values or degrees of "
+        "freedom: shrinkage biases the estimates towards 0, and a lasso chooses its columns from "
+        "the same data. Fit again without `l1` and `l2`; against separation, use `firth=True`."
     ),
     Verdict.OTHER_DATA: (
         "This fit is not the optimum of these data. Pass the X, y, weights and offset that it was "
