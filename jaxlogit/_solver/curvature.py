@@ -22,7 +22,7 @@ def data_resolution(objective: Objective) -> float:
     return max(float(np.finfo(objective.options.dtype).eps), 1e-13)
 
 
-def is_sound(objective: Objective, hessian: Array, factor: Array, eps: float) -> Array:
+def is_sound(objective: Objective, hessian: Array, variance: Array, eps: float) -> Array:
     """Whether every column is clearly independent of the others, at this precision.
 
     If not, a tiny Newton step proves nothing, and the fit needs a closer look.
@@ -33,20 +33,26 @@ def is_sound(objective: Objective, hessian: Array, factor: Array, eps: float) ->
     rounding = curvature[:, :1] * (8 * data_resolution(objective) * centre[None, :]) ** 2
     floor = curvature * max(100 * eps, 1e-10) + rounding
     # The sum, not the maximum: a dependence among many columns inflates each of them only a little.
-    return floor.ravel() @ inverse_diagonal(factor) < 1
+    return floor.ravel() @ variance < 1
 
 
 class Full(NamedTuple):
     factor: Array
+    variance: Array  # of each parameter
     sound: Array
 
     def apply(self, objective: Objective, vector: Array) -> Array:
         return apply_inverse(self.factor, vector)
 
+    def squared_scores(self, objective: Objective, step: Array, slope: Array) -> Array:
+        """The square of each parameter's step, in its own standard errors."""
+        return step * step / objective.xp.where(self.variance > 0, self.variance, 1)
+
 
 def full_curvature(objective: Objective, hessian: Array, rough: bool) -> Full:
     factor = inverse_factor(hessian, objective.identified)
-    return Full(factor, is_sound(objective, hessian, factor, ROUGH_EPS if rough else objective.eps))
+    variance, eps = inverse_diagonal(factor), ROUGH_EPS if rough else objective.eps
+    return Full(factor, variance, is_sound(objective, hessian, variance, eps))
 
 
 def confirmed(objective: Objective, theta: Array, rough: Full) -> Full:
@@ -54,7 +60,7 @@ def confirmed(objective: Objective, theta: Array, rough: Full) -> Full:
 
     Tensor cores round towards 0, which can give dependent columns a little curvature.
     """
-    xp, lengths = objective.xp, inverse_diagonal(rough.factor) ** 0.5
+    xp, lengths = objective.xp, rough.variance**0.5
     probe = rough.factor @ np.random.default_rng(0).standard_normal(len(theta)).astype(theta.dtype)
     pull = probe / xp.where(lengths > 0, lengths, 1) ** 2
     flattest = rough.apply(objective, pull)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogit._solver.curvature import is_sound
-from jaxlogit._solver.linalg import add_diagonal, inverse_factor
+from jaxlogit._solver.linalg import add_diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective
 from jaxlogit._sweeps import reductions
 from jaxlogit._xp import Array, loop
@@ -40,6 +40,10 @@ class Factored(NamedTuple):
         intercept = vector[:, :1] / self.mass - (coef * self.centre).sum(axis=1, keepdims=True)
         step = xp.concatenate([intercept, coef], axis=1).ravel()
         return _balanced(objective, xp.where(objective.free, step, 0))
+
+    def squared_scores(self, objective: Objective, step: Array, slope: Array) -> Array:
+        """As for `Full`, taking the parameters as uncorrelated."""
+        return abs(step * slope)
 
 
 def _balanced(objective: Objective, vector: Array) -> Array:
@@ -114,7 +118,8 @@ def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
     free = objective.free.reshape(objective.shape).any(axis=0)
     ridge = objective.l2[:width]
     hessian = add_diagonal(totals["gram"] / len(mass), ridge)
-    sound = is_sound(objective, hessian, inverse_factor(hessian, free), objective.eps)
+    variance = inverse_diagonal(inverse_factor(hessian, free))
+    sound = is_sound(objective, hessian, variance, objective.eps)
 
     # A basis in which both the Hessian within classes and the ridge are diagonal.
     within = hessian[1:, 1:] - 0.999 * (mass * centre).T @ centre / len(mass)

@@ -16,6 +16,7 @@ from jaxlogit._status import Status
 from jaxlogit._xp import Array, choose
 
 _MEMORY = 12
+_LEAST_SHARE = 0.15
 
 # Under separation, or on the plateau behind an outlier, the decrement is tiny while each step
 # still moves some logit by about 1. No such step is the last.
@@ -158,6 +159,8 @@ class QuasiNewton(NamedTuple):
 
         # A crude curvature hides flat directions. So does a small scale, learnt along a steep one.
         doubt = (1 if isinstance(self.curvature, Full) else 30) / xp.sqrt(xp.minimum(scale, 1))
+        scores = self.curvature.squared_scores(objective, step, slope)
+        doubt = doubt * _largest_share(objective, scores, abs(step @ slope))
         tangent = point._replace(gradient=slope)
         progress, status = self.progress.judge(
             objective.replace(l1=None), tangent, step, doubt, self.curvature.sound
@@ -172,6 +175,19 @@ class QuasiNewton(NamedTuple):
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return stop_at_zero(objective, theta, step)
+
+
+def _largest_share(objective: Objective, squared_scores: Array, squared_distance: Array) -> Array:
+    """The most of a step's length that falls on one parameter, now or in the next step.
+
+    The promise is for each parameter. The next step's direction is random, unless this one's is not.
+    """
+    xp = objective.xp
+    if objective.l1 is not None:  # few parameters may be active
+        return xp.ones_like(squared_distance)
+    at_random = xp.maximum(12 / objective.free.sum(dtype=squared_scores.dtype), _LEAST_SHARE**2)
+    now = squared_scores.max() / xp.where(squared_distance > 0, squared_distance, 1)
+    return xp.sqrt(xp.minimum(xp.maximum(now, at_random), 1))
 
 
 class Proximal(NamedTuple):

@@ -109,9 +109,10 @@ class Features(NamedTuple):
             reach = np.zeros(self.x.shape[1], self.x.dtype)
             np.maximum.at(reach, self.x.indices, np.abs(self.x.data))
         elif self.shift is None:
-            reach = xp.abs(self.x).max(axis=0)
+            reach = _down_columns(xp.max, xp.abs(self.x))
         else:
-            reach = xp.maximum(self.x.max(axis=0) - self.shift, self.shift - self.x.min(axis=0))
+            high, low = _down_columns(xp.max, self.x), _down_columns(xp.min, self.x)
+            reach = xp.maximum(high - self.shift, self.shift - low)
         return xp.concatenate([xp.ones(1, reach.dtype), reach])
 
     def dense(self) -> Array:
@@ -176,6 +177,15 @@ def _bordered_gram(first: Array, rest: Array) -> Array:
     inner = inner.toarray() if hasattr(inner, "toarray") else inner
     top = xp.concatenate([corner[None], edge])
     return xp.concatenate([top[None], xp.concatenate([edge[:, None], inner], axis=1)])
+
+
+def _down_columns(extreme: Any, x: Array) -> Array:
+    """NumPy pays for each row that it reduces, so short rows are first laid side by side."""
+    n, d = x.shape
+    if isinstance(x, np.ndarray) and x.flags.c_contiguous and n >= 256:
+        folded = extreme(x[: n - n % 32].reshape(n // 32, 32, d), axis=0)
+        x = np.concatenate([folded, x[n - n % 32 :]])
+    return extreme(x, axis=0)
 
 
 def _product(a: Array, b: Array) -> Array:

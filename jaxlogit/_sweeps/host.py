@@ -19,7 +19,7 @@ from jaxlogit._sweeps.contract import (
 from jaxlogit._sweeps.progress import progress
 from jaxlogit._sweeps.threads import Threads
 
-_BLOCK_NUMBERS = 2**19  # stays in cache, yet is long enough that Python's overhead vanishes
+_BLOCK_NUMBERS = 2**20  # stays in cache, yet is long enough that Python's overhead vanishes
 _ROW_TEMPORARIES = 16
 _THREAD_NUMBERS = 2**18  # less work than this does not repay waking a thread
 
@@ -83,7 +83,7 @@ class HostRows:
         n, d = x.shape
         if issparse(x):
             # Each block returns totals of length d, so few large blocks are best.
-            per_row, most = x.nnz // n + width, 16 * _BLOCK_NUMBERS // (width + _ROW_TEMPORARIES)
+            per_row, most = x.nnz // n + width, 8 * _BLOCK_NUMBERS // (width + _ROW_TEMPORARIES)
         else:
             per_row = max(d, width)
             # A block's Gram matrix must cost more to compute than to add to the total.
