@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-REPEATS = 3
-ENOUGH_SECONDS = 8.0  # slow calls are not repeated beyond this total
+REPEATS = {3: 8.0, 10: 1.5}  # so many runs, unless they have already taken so many seconds
 MIN_SECONDS = 0.1  # quick calls are repeated until they have run for this long
 PAUSE_SECONDS = 0.15  # OpenBLAS threads spin for about 0.1 s after their last job
 
@@ -29,7 +28,9 @@ def least(call: Callable[[], Any], earlier: Sequence[float] = ()) -> float:
     """The least time of several runs, of which `earlier` have been made already."""
     pause()
     times, deadline = list(earlier), time.perf_counter() + MIN_SECONDS
-    while (len(times) < REPEATS and sum(times) < ENOUGH_SECONDS) or time.perf_counter() < deadline:
+    while time.perf_counter() < deadline or any(
+        len(times) < runs and sum(times) < seconds for runs, seconds in REPEATS.items()
+    ):
         times.append(once(call).seconds)
     return min(times)
 

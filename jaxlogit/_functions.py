@@ -5,6 +5,7 @@ the same code, jitted. Values are searched for a cause only once a result is see
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -27,9 +28,13 @@ from jaxlogit._model import sums
 from jaxlogit._model.mesh import seedable
 from jaxlogit._model.sums import AnyParams, Rows
 from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._sweeps.contract import Block, Totals
+from jaxlogit._sweeps.host import HostRows
+from jaxlogit._sweeps.threads import host_threads
 from jaxlogit._xp import Array, namespace
 
 _MOST_HESSIAN_TERMS = 2**16
+_SWEPT_ENTRIES = 2**21
 
 P = TypeVar("P", Params, SoftmaxParams)
 
@@ -50,8 +55,8 @@ def log_odds(p: Any) -> Array:
     [-inf, 0.0, inf]
     """
     p = as_array("p", p)
-    if not is_tracing() and (outside := (p < 0) | (p > 1)).any():
-        index = first_true(np.asarray(outside))
+    if not is_tracing() and _call(_any_outside, is_host(p), p):
+        index = first_true(np.asarray((p < 0) | (p > 1)))
         raise ValueError(f"{locate('p', index)} is {np.asarray(p)[index]}, outside [0, 1].")
     return _elementwise(row_terms.log_odds, p)
 
@@ -98,7 +103,7 @@ def negative_log_likelihood(
     `-y log p - (1 - y) log(1 - p)`. For `SoftmaxParams`, `y` holds the labels 0 to K - 1.
     Bad values raise a `ValueError`; under a trace, the result and its derivatives are NaN.
     """
-    return seedable(_evaluate(sums.loss, *as_likelihood_input(params, X, y, weights, offset)))
+    return seedable(_evaluate(_loss, *as_likelihood_input(params, X, y, weights, offset)))
 
 
 def log_likelihood(
@@ -114,7 +119,7 @@ def analytic_gradient(params: P, X: Any, y: Any, *, weights: Any = None, offset:
     It is `sum_i w_i (p_i - y_i) x_i`, with `x_i0 = 1` for the intercept, and uses no autodiff.
     For class k of a softmax, `y_i` is 1 where the label is k.
     """
-    return _evaluate(sums.gradient, *as_likelihood_input(params, X, y, weights, offset))
+    return _evaluate(_gradient, *as_likelihood_input(params, X, y, weights, offset))
 
 
 def analytic_hessian(
@@ -132,7 +137,7 @@ def analytic_hessian(
             f"GB; the limit is {_MOST_HESSIAN_TERMS:,} terms. For its product with a vector, apply "
             "`jax.jvp` to `analytic_gradient`."
         )
-    return _evaluate(sums.hessian, params, data)
+    return _evaluate(_hessian, params, data)
 
 
 def gradient_step(
@@ -148,8 +153,35 @@ def gradient_step(
     return _evaluate(_descend, start, data, cast(rate, data.dtype, data.host))
 
 
+def _swept(total: Callable[[AnyParams, Rows], Any]) -> Callable[[AnyParams, Rows], Any]:
+    """Sum a large NumPy X as `fit` does: in one read, on all cores."""
+
+    def sweep(params: AnyParams, rows: Rows) -> Any:
+        if not isinstance(rows.X, np.ndarray) or rows.X.size < _SWEPT_ENTRIES:
+            return total(params, rows)
+
+        def of_block(block: Block) -> Totals:
+            part = total(params, Rows(*block))
+            return part._asdict() if isinstance(part, tuple) else {"sum": part}
+
+        with host_threads() as threads:
+            width = len(params.coef) if params.coef.ndim == 2 else 1
+            totals = HostRows(Block(*rows), threads).reduce(of_block, width=width)
+        totals = {name: value.astype(rows.y.dtype) for name, value in totals.items()}
+        return totals["sum"] if "sum" in totals else type(params)(**totals)
+
+    return sweep
+
+
+_loss, _gradient, _hessian = map(_swept, (sums.loss, sums.gradient, sums.hessian))
+
+
 def _descend(params: AnyParams, rows: Rows, rate: Array) -> AnyParams:
-    return jax.tree.map(lambda at, slope: at - rate * slope, params, sums.gradient(params, rows))
+    return jax.tree.map(lambda at, slope: at - rate * slope, params, _gradient(params, rows))
+
+
+def _any_outside(p: Array) -> Array:
+    return ((p < 0) | (p > 1)).any()
 
 
 def _logits(eta: Array) -> Array:
@@ -190,7 +222,7 @@ def _evaluate(function: Callable[..., Any], params: AnyParams, data: Data, *extr
 def _all_finite(arrays: Any) -> Array:
     leaves = jax.tree.leaves(arrays)
     xp = namespace(*leaves)
-    return xp.array([xp.isfinite(leaf).all() for leaf in leaves]).all()
+    return functools.reduce(operator.and_, (xp.isfinite(leaf).all() for leaf in leaves))
 
 
 def _elementwise(function: Callable[[Array], Array], values: Array) -> Array:

@@ -87,10 +87,17 @@ class Design:
     def _matrix(self, rows: pd.DataFrame) -> np.ndarray:
         matrix = np.ones((len(rows), self.X.shape[1] + 1))
         if len(rows) and self.X.shape[1]:
-            lost: set[int] = set()
-            values = self.spec.get_model_matrix(rows, scope.with_transforms(self.context), lost)
-            kept = ~np.isin(np.arange(len(rows)), list(lost))
-            matrix[kept, 1:], matrix[~kept] = np.asarray(values)[:, -self.X.shape[1] :], np.nan
+            matrix[:, 1:] = self.evaluate(self.spec, rows)[:, -self.X.shape[1] :]
+        return matrix
+
+    def evaluate(self, spec: formulaic.ModelSpec, rows: pd.DataFrame) -> np.ndarray:
+        """The columns of `spec`, which may hold only some of the terms."""
+        lost: set[int] = set()
+        values = np.asarray(spec.get_model_matrix(rows, scope.with_transforms(self.context), lost))
+        if not lost:
+            return values.astype(float, copy=False)
+        matrix = np.full((len(rows), values.shape[1]), np.nan)
+        matrix[~np.isin(np.arange(len(rows)), list(lost))] = values
         return matrix
 
     @functools.cached_property

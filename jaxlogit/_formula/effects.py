@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from formulaic.parser.types import Factor
 from scipy.special import expit
 
 from jaxlogit._formula import columns, scope
@@ -31,23 +32,46 @@ def average_effects(
     eta = z @ theta + offset
     variance, tilt = shares * Bernoulli().variance(eta), -np.tanh(eta / 2)
 
-    def mean_probability(name: str, level: Any) -> tuple[float, np.ndarray]:
-        values = pd.Series([level] * n, dtype=design.variables[name].dtype)
-        check(z := _moved(design, name, values))
-        eta = z @ theta + offset
-        return shares @ expit(eta), shares * Bernoulli().variance(eta) @ z
+    def mean_probability(variable: _Variable, level: Any) -> tuple[float, np.ndarray]:
+        moved = z.copy()
+        value = pd.Series([level], dtype=design.variables[variable.name].dtype)
+        moved[:, variable.positions] = variable.columns_at(value.repeat(n).reset_index(drop=True))
+        check(moved)
+        eta = moved @ theta + offset
+        return shares @ expit(eta), shares * Bernoulli().variance(eta) @ moved
 
+    bend = variance * tilt @ z
     for name, values in design.variables.items():
+        variable = _Variable(design, name)
         if _is_discrete(design, name):
             first, *others = columns.levels_of(values)
-            base, base_gradient = mean_probability(name, first)
+            base, base_gradient = mean_probability(variable, first)
             for level in others:
-                mean, gradient = mean_probability(name, level)
+                mean, gradient = mean_probability(variable, level)
                 yield Effect(f"{name}: {level} - {first}", mean - base, gradient - base_gradient)
         elif columns.is_number(values):
-            change = _derivative(design, name)
-            slope = change @ theta
-            yield Effect(name, variance @ slope, variance @ change + (variance * tilt * slope) @ z)
+            change = np.ones((n, 1)) if variable.is_plain else _derivative(variable)
+            slope = change @ theta[variable.positions]
+            gradient = bend * slope[0] if variable.is_plain else (variance * tilt * slope) @ z
+            gradient[variable.positions] += variance @ change
+            yield Effect(name, variance @ slope, gradient)
+
+
+class _Variable:
+    """A variable of the frame, and the terms that use it."""
+
+    def __init__(self, design: Design, name: str) -> None:
+        self.design, self.name = design, name
+        self.terms = [term for term in design.spec.terms if name in scope.names_in(term.factors)]
+        positions = design.term_positions
+        self.positions = [j for term in self.terms for j in positions[str(term)]]
+        factors = [factor for term in self.terms for factor in term.factors]
+        self.is_plain = [factor.eval_method for factor in factors] == [Factor.EvalMethod.LOOKUP]
+
+    def columns_at(self, values: Any) -> np.ndarray:
+        rows = self.design.variables.copy(deep=False)
+        rows[self.name] = values
+        return self.design.evaluate(self.design.spec.subset(self.terms), rows)
 
 
 def _is_discrete(design: Design, name: str) -> bool:
@@ -62,18 +86,12 @@ def _is_discrete(design: Design, name: str) -> bool:
     )
 
 
-def _moved(design: Design, name: str, values: Any) -> np.ndarray:
-    rows = design.variables.copy(deep=False)
-    rows[name] = values
-    return design.matrix(rows)
-
-
-def _derivative(design: Design, name: str) -> np.ndarray:
+def _derivative(variable: _Variable) -> np.ndarray:
     """Of the columns, by differences, for a transform may be any function."""
-    x = design.variables[name].to_numpy(float)
+    x = variable.design.variables[variable.name].to_numpy(float)
     low, high, spread = np.nanmin(x), np.nanmax(x), np.nanstd(x)
     if low == high:
-        return np.zeros((len(x), design.X.shape[1] + 1))
+        return np.zeros((len(x), len(variable.positions)))
     # A square far from 0 has lost digits, and needs a longer step; a logarithm near 0, a shorter.
     rounding = np.finfo(float).eps * (max(-low, high) / spread) ** 2
     step = spread * np.clip(np.cbrt(rounding), 1e-5, 0.1)
@@ -83,7 +101,7 @@ def _derivative(design: Design, name: str) -> np.ndarray:
     def difference(step: Any) -> np.ndarray:
         # Splines and square roots end where the data do.
         up, down = np.minimum(x + step, high), np.maximum(x - step, low)
-        return (_moved(design, name, up) - _moved(design, name, down)) / (up - down)[:, None]
+        return (variable.columns_at(up) - variable.columns_at(down)) / (up - down)[:, None]
 
     fine, coarse = difference(step), difference(2 * step)
     # At a jump, such as that of `I(x > 0)`, the difference depends on the step. It has no slope.

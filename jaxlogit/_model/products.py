@@ -73,7 +73,7 @@ def combine_rows(X: Any, factors: Array) -> Array:
 
 
 def gram(X: Any, factors: Array) -> Array:
-    """(d, d): `X.T @ diag(factors) @ X`."""
+    """(d, d): `X.T @ diag(factors) @ X`, for factors of one sign."""
     if isinstance(X, SparseRows):
         units = jnp.eye(X.shape[1], dtype=factors.dtype)
         return lax.map(lambda unit: combine_rows(X, factors * combine_columns(X, unit)), units)
@@ -81,7 +81,11 @@ def gram(X: Any, factors: Array) -> Array:
         return combine_rows(X, (X * factors[:, None]).T)
     if not isinstance(X, np.ndarray):
         return (X.T @ X.multiply(factors[:, None])).toarray()
-    return sum((block.T * factors[rows]) @ block for rows, block in _blocks(X, factors.dtype))
+    if (factors < 0).any():
+        return -gram(X, abs(factors))
+    # BLAS halves the work for a matrix times its own transpose.
+    scaled = (block * np.sqrt(factors[rows, None]) for rows, block in _blocks(X, factors.dtype))
+    return sum(block.T @ block for block in scaled)
 
 
 def map_entries(function: Any, X: Any) -> Any:

@@ -4,16 +4,24 @@ There are no custom derivative rules. Each function picks, by sign or by the lea
 several exact identities, so autodiff sees no kink at 0 and no cancellation in the tails.
 """
 
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import logit
+
 from jaxlogit._likelihood import Bernoulli, Likelihood
-from jaxlogit._xp import Array, namespace
+from jaxlogit._xp import Array, is_jax, namespace
 
 
 def sigmoid(eta: Array) -> Array:
+    if not is_jax(eta):  # no derivatives are taken, and NumPy's `where` is slow
+        return 1 / (1 + np.exp(-eta))
     odds = _odds_of_less_likely(eta)
     return namespace(eta).where(eta >= 0, 1 - odds / (1 + odds), odds / (1 + odds))
 
 
 def log_odds(p: Array) -> Array:
+    if not is_jax(p):
+        return logit(p)
     xp = namespace(p)
     above = p >= 0.5
     smaller = xp.where(above, 1 - p, p)
@@ -41,5 +49,6 @@ def row_losses(likelihood: Likelihood, eta: Array, y: Array) -> Array:
 
 
 def _odds_of_less_likely(eta: Array) -> Array:
-    xp = namespace(eta)
-    return xp.exp(xp.where(eta >= 0, -eta, eta))  # -abs(eta), but with one branch's slope at 0
+    if not is_jax(eta):
+        return np.exp(-abs(eta))
+    return jnp.exp(jnp.where(eta >= 0, -eta, eta))  # -abs(eta), but with one branch's slope at 0
