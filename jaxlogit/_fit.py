@@ -48,8 +48,8 @@ def fit(
         n_classes: fit the multinomial model, and return `SoftmaxParams`.
         firth: Firth's bias-reduced estimate, which is finite under separation.
         init: where to start.
-        tol: the distance from the optimum at which to stop, in standard errors. The default is
-            1e-3 in float64 and 1e-2 in float32; small problems are solved to the last digits.
+        tol: stop once each coefficient is within this many standard errors of the optimum. By
+            default 1e-3 in float64 and 1e-2 in float32; small problems get the last digits.
         max_steps: give up after this many steps.
 
     Raises:

@@ -162,7 +162,7 @@ def _swept(total: Callable[[AnyParams, Rows], Any]) -> Callable[[AnyParams, Rows
 
         def of_block(block: Block) -> Totals:
             part = total(params, Rows(*block))
-            return part._asdict() if isinstance(part, tuple) else {"sum": part}
+            return part._asdict() if isinstance(part, Params | SoftmaxParams) else {"sum": part}
 
         with host_threads() as threads:
             width = len(params.coef) if params.coef.ndim == 2 else 1

@@ -180,7 +180,7 @@ class QuasiNewton(NamedTuple):
 def _largest_share(objective: Objective, squared_scores: Array, squared_distance: Array) -> Array:
     """The most of a step's length that falls on one parameter, now or in the next step.
 
-    The promise is for each parameter. The next step's direction is random, unless this one's is not.
+    The promise is for each parameter. The next step points at random, unless this one does not.
     """
     xp = objective.xp
     if objective.l1 is not None:  # few parameters may be active

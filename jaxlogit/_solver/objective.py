@@ -22,7 +22,7 @@ from jaxlogit._xp import Array
 
 RUNNING = -1  # the solver's own status, besides those of `Status`
 
-_PROBE_ROWS = 256
+_PROBE_ROWS, _PROBE_NUMBERS = 256, 2**20
 
 
 class Point(NamedTuple):
@@ -232,6 +232,7 @@ def _centred_model(problem: Problem) -> Model:
     centre = (totals["sum"] / totals["count"]).astype(rows.data.y.dtype).astype(problem.l2.dtype)
     if xp is not np:
         return Model(likelihood, centre)
-    spread = np.abs(probe.data.x - centre).mean(axis=0)
+    few = probe.data.x[:: 1 + probe.data.x.size // _PROBE_NUMBERS]
+    spread = np.abs(few - centre).mean(axis=0)
     harmless = 1e3 if rows.data.y.dtype == np.float64 else 4
     return Model(likelihood, centre, centre_rows=bool((np.abs(centre) > harmless * spread).any()))

@@ -91,7 +91,10 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
     problem = problem._replace(options=dataclasses.replace(options, tol=0.3, max_steps=None))
     objective, _ = prepare(problem)
     theta = objective.from_caller(attempt(problem).theta) if like is None else like.theta
-    hessian = objective.sweep(reductions.rough_hessian, theta, width=d + 1)["hessian"]
+    # A GPU's rough Hessian is too rough to vouch for the rank.
+    exact = problem.rows.accelerated and options.suspects
+    reduction = reductions.hessian if exact else reductions.rough_hessian
+    hessian = objective.sweep(reduction, theta, width=d + 1)["hessian"]
     fragile = objective.xp.asarray(True)
     if resampled:
         factor = inverse_factor(add_diagonal(hessian, objective.l2), objective.free)
