@@ -37,6 +37,7 @@ def test_matches_statsmodels(name):
     np.testing.assert_allclose(terms(jl.fit(data.exog, y)), expected, rtol=1e-8)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_matches_scikit_learn():
     X, y = load_breast_cancer(return_X_y=True)
     peer = LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12).fit(X, y)

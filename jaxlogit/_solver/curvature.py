@@ -39,6 +39,7 @@ def is_sound(objective: Objective, hessian: Array, variance: Array, eps: float) 
 class Full(NamedTuple):
     factor: Array
     variance: Array  # of each parameter
+    boost: Array  # all rows over those that were measured
     sound: Array
 
     def apply(self, objective: Objective, vector: Array) -> Array:
@@ -52,7 +53,8 @@ class Full(NamedTuple):
 def full_curvature(objective: Objective, hessian: Array, rough: bool) -> Full:
     factor = inverse_factor(hessian, objective.identified)
     variance, eps = inverse_diagonal(factor), ROUGH_EPS if rough else objective.eps
-    return Full(factor, variance, is_sound(objective, hessian, variance, eps))
+    boost = objective.xp.asarray(objective.boost, factor.dtype)
+    return Full(factor, variance, boost, is_sound(objective, hessian, variance, eps))
 
 
 def confirmed(objective: Objective, theta: Array, rough: Full) -> Full:

@@ -39,26 +39,37 @@ class Target(NamedTuple):
         return (moves @ moves) ** 0.5
 
 
+class Trust(NamedTuple):
+    """What a short step says of the distance that is left after it."""
+
+    doubt: Array  # the factor by which the decrement may understate the distance
+    least_shrinkage: Array  # the curvature's relative error, in its worst direction
+    share: Array = 1  # the part of the distance that may fall on one parameter
+
+
 class Progress(NamedTuple):
     """The stopping rule for steps on a curvature that was measured earlier, at `anchor`."""
 
     target: Target
     anchor: Array
     distance: Array  # the last decrement, or 0
+    shrinkage: Array  # what was expected of the last step
 
     def judge(
-        self, objective: Objective, point: Point, step: Array, doubt: Array, sound: Array
+        self, objective: Objective, point: Point, step: Array, trust: Trust, sound: Array
     ) -> tuple["Progress", Array]:
-        """`doubt` is the factor by which the decrement may understate the distance to go."""
         xp, target = objective.xp, self.target
         distance = decrement(objective, point, step)
         # Taking the step will shrink the distance about as much as the last step did.
-        shrinkage = xp.where(2 * distance < self.distance, 2 * distance / self.distance, 1)
-        close = distance * xp.maximum(shrinkage, 0.03) * doubt <= target.tol
+        shrinkage = 2 * distance / xp.where(self.distance > 0, self.distance, 2 * distance + 1e-30)
+        shrinkage = xp.clip(shrinkage, xp.clip(trust.least_shrinkage, 0.03, 1), 2)
+        # That is a poor guess unless progress is fast and steady. Keep the share as its margin.
+        share = xp.minimum(xp.maximum(trust.share, xp.maximum(shrinkage, self.shrinkage)), 1)
+        close = distance * shrinkage * share * trust.doubt <= target.tol
         arrived = close & (target.move(step) < _SMALL_MOVE)
         stale = self.drift(point) > _STALE_MOVE
         status = verdict(objective, arrived, sound & ~(arrived & stale))
-        return self._replace(distance=distance), status
+        return self._replace(distance=distance, shrinkage=shrinkage), status
 
     def drift(self, point: Point) -> Array:
         """The most that one column has moved the logits since the curvature was measured."""
@@ -66,7 +77,8 @@ class Progress(NamedTuple):
 
 
 def start_progress(objective: Objective, target: Target, anchor: Array) -> Progress:
-    return Progress(target, anchor, objective.xp.zeros((), anchor.dtype))
+    zero = objective.xp.zeros((), anchor.dtype)
+    return Progress(target, anchor, zero, zero + 1)
 
 
 class Newton(NamedTuple):
@@ -157,13 +169,10 @@ class QuasiNewton(NamedTuple):
         if objective.l1 is not None:
             step = xp.where((point.theta == 0) & (objective.l1 > 0) & (step * slope > 0), 0, step)
 
-        # A crude curvature hides flat directions. So does a small scale, learnt along a steep one.
-        doubt = (1 if isinstance(self.curvature, Full) else 30) / xp.sqrt(xp.minimum(scale, 1))
-        scores = self.curvature.squared_scores(objective, step, slope)
-        doubt = doubt * _largest_share(objective, scores, abs(step @ slope))
+        trust = self._trust(objective, step, slope, scale)
         tangent = point._replace(gradient=slope)
         progress, status = self.progress.judge(
-            objective.replace(l1=None), tangent, step, doubt, self.curvature.sound
+            objective.replace(l1=None), tangent, step, trust, self.curvature.sound
         )
         if isinstance(self.curvature, Full) and objective.options.suspects:
             # Pairs made of rounding can shorten any step. Without them, a separating column still
@@ -175,6 +184,18 @@ class QuasiNewton(NamedTuple):
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return stop_at_zero(objective, theta, step)
+
+    def _trust(self, objective: Objective, step: Array, slope: Array, scale: Array) -> Trust:
+        xp, curvature = objective.xp, self.curvature
+        scores = curvature.squared_scores(objective, step, slope)
+        share = _largest_share(objective, scores, abs(step @ slope))
+        # A crude curvature hides flat directions. So does a small scale, learnt along a steep one.
+        doubt = 1 / xp.sqrt(xp.minimum(scale, 1))
+        if not isinstance(curvature, Full):
+            return Trust(30 * doubt * share, 0)
+        # A column whose curvature rests on few rows, as a rare level's does, lags behind the rest.
+        leverage = (curvature.variance * self.progress.target.reach**2).max() * curvature.boost
+        return Trust(doubt, xp.sqrt(leverage), share)
 
 
 def _largest_share(objective: Objective, squared_scores: Array, squared_distance: Array) -> Array:
@@ -212,8 +233,8 @@ class Proximal(NamedTuple):
         informative = (move @ change > 1e-3 * (move @ expected)) & (move @ expected > 0)
         hessian = choose(informative, learn, lambda: self.hessian)
         step, exact = proximal_step(objective, point, hessian, ROUGH_EPS)
-        doubt = xp.where(exact, 1, np.inf)
-        progress, status = self.progress.judge(objective, point, step, doubt, np.True_)
+        trust = Trust(xp.where(exact, 1, np.inf), least_shrinkage=0.5)
+        progress, status = self.progress.judge(objective, point, step, trust, np.True_)
         return Advice(Proximal(progress, hessian), step, status)
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
