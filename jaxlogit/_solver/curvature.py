@@ -45,10 +45,6 @@ class Full(NamedTuple):
     def apply(self, objective: Objective, vector: Array) -> Array:
         return apply_inverse(self.factor, vector)
 
-    def squared_scores(self, objective: Objective, step: Array, slope: Array) -> Array:
-        """The square of each parameter's step, in its own standard errors."""
-        return step * step / objective.xp.where(self.variance > 0, self.variance, 1)
-
 
 def full_curvature(objective: Objective, hessian: Array, rough: bool) -> Full:
     factor = inverse_factor(hessian, objective.identified)

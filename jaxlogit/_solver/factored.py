@@ -11,7 +11,8 @@ from jaxlogit._solver.objective import Objective
 from jaxlogit._sweeps import reductions
 from jaxlogit._xp import Array, loop
 
-_MOST_FACTORS = 48
+_FEW_FACTORS, _MANY_FACTORS, _MOST_FACTOR_NUMBERS = 48, 512, 2**25
+_MOST_DOUBT, _DOUBT_WITHOUT_RIDGE = 1e4, 100
 
 
 class Factored(NamedTuple):
@@ -41,9 +42,20 @@ class Factored(NamedTuple):
         step = xp.concatenate([intercept, coef], axis=1).ravel()
         return _balanced(objective, xp.where(objective.free, step, 0))
 
-    def squared_scores(self, objective: Objective, step: Array, slope: Array) -> Array:
-        """As for `Full`, taking the parameters as uncorrelated."""
-        return abs(step * slope)
+    def doubt(self, objective: Objective, slope: Array, distance: Array, tol: Array) -> Array:
+        """The factor by which `distance`, measured with this curvature, may be too small.
+
+        It hides flat directions, but none is flatter than the ridge.
+        """
+        xp = objective.xp
+        slope, ridge = (part.reshape(len(self.mass), -1) for part in (slope, objective.l2))
+        squares = (slope[:, 1:] - slope[:, :1] * self.centre) ** 2
+        bound = xp.where(squares > 0, squares / ridge[:, 1:], 0).sum()
+        ratio = xp.sqrt(bound + (slope[:, :1] ** 2 / self.mass).sum()) / distance
+        doubt = xp.where(ratio < np.inf, xp.minimum(ratio, _MOST_DOUBT), _DOUBT_WITHOUT_RIDGE)
+        # Rounding keeps the decrement above this, though it hardly moves any one parameter.
+        floor = objective.eps * (20 * slope.size**0.5 + 4 * len(objective.rows.data.y) ** 0.5)
+        return xp.maximum(xp.minimum(doubt, tol / (2 * floor)), 1)
 
 
 def _balanced(objective: Objective, vector: Array) -> Array:
@@ -54,7 +66,7 @@ def _balanced(objective: Objective, vector: Array) -> Array:
     return objective.balanced(vector.reshape(objective.shape), smooth).ravel()
 
 
-def diagonal_curvature(objective: Objective, theta: Array) -> Factored:
+def diagonal_curvature(objective: Objective, theta: Array, thorough: bool = False) -> Factored:
     """For dense columns, the few strong factors that they share are set apart."""
     xp = objective.xp
     totals = objective.sweep(reductions.diagonal_curvature, theta)
@@ -65,9 +77,12 @@ def diagonal_curvature(objective: Objective, theta: Array) -> Factored:
     factors = None
     if not issparse(objective.rows.data.x) and objective.l1 is None:
         pooled = spread.mean(axis=0)
-        factors = _shared_factors(objective, theta, mass, centre, pooled + ridge[0])
+        n, d = objective.rows.data.x.shape
+        rank = min(_MANY_FACTORS, n) if thorough else min(_FEW_FACTORS, n // 2)
+        rank = max(min(rank, _MOST_FACTOR_NUMBERS // d), 1)
+        factors = _shared_factors(objective, theta, mass, centre, pooled + ridge[0], rank)
         unexplained = 1 - (factors * factors).sum(axis=1) / xp.where(pooled > 0, pooled, 1)
-        spread = spread * xp.maximum(unexplained, 1e-4)[None, :]
+        spread = spread * xp.maximum(unexplained, objective.eps**0.5)[None, :]
     spectrum = spread + ridge * (_crowding(objective, spread, ridge) if objective.l1 is None else 1)
     spectrum = xp.where(spectrum > 0, spectrum, 1)
     if factors is not None:  # Woodbury's identity, with a margin that keeps it positive definite
@@ -79,11 +94,10 @@ def diagonal_curvature(objective: Objective, theta: Array) -> Factored:
 
 
 def _shared_factors(
-    objective: Objective, theta: Array, mass: Array, centre: Array, scale: Array
+    objective: Objective, theta: Array, mass: Array, centre: Array, scale: Array, rank: int
 ) -> Array:
     """(d, r): U, for which `U @ U.T` is Nystrom's approximation of the mean class's Hessian."""
-    xp, (n, d) = objective.xp, objective.rows.data.x.shape
-    rank = max(min(_MOST_FACTORS, n // 2), 1)
+    xp, d = objective.xp, len(scale)
     signs = np.random.default_rng(0).integers(0, 2, (rank, d), np.int8) * 2 - 1
     free = objective.free.reshape(len(mass), -1)[:, 1:].any(axis=0)
     probes = signs * xp.where(free & (scale > 0), scale**-0.5, 0)[None, :]
@@ -91,7 +105,9 @@ def _shared_factors(
     terms = xp.concatenate([-(probes @ middle)[:, None], probes], axis=1)
     product = objective.sweep(reductions.pooled_product, theta, terms, width=rank)["product"]
     product = xp.where(free, product[:, 1:] - product[:, :1] * middle, 0) / len(mass)
-    factors = product.T @ inverse_factor(probes @ product.T, np.ones(rank, bool), 1e-4)
+    factors = product.T @ inverse_factor(
+        probes @ product.T, np.ones(rank, bool), objective.eps**0.5
+    )
     return xp.where(xp.isfinite(factors), factors, 0)
 
 

@@ -16,7 +16,7 @@ from jaxlogit._status import Status
 from jaxlogit._xp import Array, choose
 
 _MEMORY = 12
-_LEAST_SHARE = 0.15
+_LEAST_SHARE = 0.3
 
 # Under separation, or on the plateau behind an outlier, the decrement is tiny while each step
 # still moves some logit by about 1. No such step is the last.
@@ -186,16 +186,16 @@ class QuasiNewton(NamedTuple):
         return stop_at_zero(objective, theta, step)
 
     def _trust(self, objective: Objective, step: Array, slope: Array, scale: Array) -> Trust:
-        xp, curvature = objective.xp, self.curvature
-        scores = curvature.squared_scores(objective, step, slope)
-        share = _largest_share(objective, scores, abs(step @ slope))
-        # A crude curvature hides flat directions. So does a small scale, learnt along a steep one.
-        doubt = 1 / xp.sqrt(xp.minimum(scale, 1))
+        xp, curvature, target = objective.xp, self.curvature, self.progress.target
+        squared = abs(step @ slope)
         if not isinstance(curvature, Full):
-            return Trust(30 * doubt * share, 0)
+            return Trust(curvature.doubt(objective, slope, xp.sqrt(squared), target.tol), 1)
+        scores = step * step / xp.where(curvature.variance > 0, curvature.variance, 1)
         # A column whose curvature rests on few rows, as a rare level's does, lags behind the rest.
-        leverage = (curvature.variance * self.progress.target.reach**2).max() * curvature.boost
-        return Trust(doubt, xp.sqrt(leverage), share)
+        leverage = (curvature.variance * target.reach**2).max() * curvature.boost
+        # A small scale, learnt along a steep direction, hides the flat ones.
+        doubt = 1 / xp.sqrt(xp.minimum(scale, 1))
+        return Trust(doubt, xp.sqrt(leverage), _largest_share(objective, scores, squared))
 
 
 def _largest_share(objective: Objective, squared_scores: Array, squared_distance: Array) -> Array:
@@ -204,8 +204,6 @@ def _largest_share(objective: Objective, squared_scores: Array, squared_distance
     The promise is for each parameter. The next step points at random, unless this one does not.
     """
     xp = objective.xp
-    if objective.l1 is not None:  # few parameters may be active
-        return xp.ones_like(squared_distance)
     at_random = xp.maximum(12 / objective.free.sum(dtype=squared_scores.dtype), _LEAST_SHARE**2)
     now = squared_scores.max() / xp.where(squared_distance > 0, squared_distance, 1)
     return xp.sqrt(xp.minimum(xp.maximum(now, at_random), 1))

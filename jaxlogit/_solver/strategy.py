@@ -123,9 +123,10 @@ def _measured_guide(
         if doubtful and isinstance(guide, QuasiNewton) and isinstance(guide.curvature, Full):
             guide = guide._replace(curvature=confirmed(objective, theta, guide.curvature))
         return guide
-    measure = kronecker_curvature if plan.method is Method.KRONECKER else diagonal_curvature
     progress = start_progress(objective, target, theta)
-    return QuasiNewton.start(objective, progress, measure(objective, theta))
+    if plan.method is Method.KRONECKER:
+        return QuasiNewton.start(objective, progress, kronecker_curvature(objective, theta))
+    return QuasiNewton.start(objective, progress, diagonal_curvature(objective, theta, not rough))
 
 
 def _minimise(
@@ -138,7 +139,9 @@ def _minimise(
 
     def round_(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
         last = state[0]
-        guide = _measured_guide(objective, plan, target, last.theta, rough)
+        # A trace cannot change its method in a loop, and leaves this to `investigate`.
+        slow = xp is np and plan.method is Method.DIAGONAL and last.n_steps > 40
+        guide = _measured_guide(objective, plan, target, last.theta, rough and not slow)
         # The curvature at the start says little about that at the optimum.
         patience = xp.where(last.n_steps == 0, 5, xp.minimum(plan.patience, 4 * last.n_steps + 20))
         steps = xp.minimum(patience, budget - last.n_steps)
