@@ -93,3 +93,17 @@ def test_thread_limits_are_respected_and_restored():
         assert_optimal(jl.fit(X, y), X, y)
     jl.fit(X, y)
     assert threadpool_info()[: len(before)] == before
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_sampled_curvature_keeps_the_promise_where_it_rests_on_few_rows(seed):
+    rng = np.random.default_rng(seed)
+    n, d = [(23_000, 20), (9000, 60), (12_000, 300)][seed % 3]
+    X = rng.standard_normal((n, d))
+    if seed % 2:
+        X[:, : d // 3] = rng.random((n, d // 3)) < 20 / n
+    elif d < 100:
+        X = np.exp(X)
+    eta = X @ rng.standard_normal(d)
+    y = rng.logistic(size=n) < 2 * (eta - eta.mean()) / eta.std() - 1
+    assert_optimal(jl.fit(X, y, l2=1.0), X, y, l2=1.0)

@@ -185,3 +185,24 @@ def test_wide_columns_that_share_strong_factors_need_few_steps(route):
     fit = jax.jit(solve)(X) if route == "traced" else solve(X)
     assert fit.n_steps < 150
     assert_optimal(fit, X, y, l2=0.1)
+
+
+def test_a_weak_ridge_is_solved_along_directions_that_the_data_leave_flat():
+    """Nested categories: only the ridge splits an effect between a level and its parent."""
+    rng = np.random.default_rng(8)
+    level = rng.integers(0, 400, 6000)
+    X = np.c_[np.eye(400)[level], np.eye(20)[level % 20], rng.normal(5e4, 1e3, 6000)]
+    X = np.c_[X, rng.normal(size=(6000, 1)) + 5 * rng.normal(size=(400, 5))[level]]
+    y = rng.logistic(size=6000) < rng.normal(size=400)[level]
+    assert_optimal(jl.fit(sparse.csr_array(X), y, l2=1e-4), X, y, l2=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [9, 10])
+def test_a_lasso_with_too_many_terms_for_a_hessian(n_classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2500, 240)) + 2 * rng.normal(size=(2500, 2)) @ rng.normal(size=(2, 240))
+    eta = X[:, :10] @ rng.normal(size=(10, n_classes))
+    y = np.argmax(2 * eta / eta.std() + rng.gumbel(size=eta.shape), axis=1)
+    fit = jl.fit(X, y, n_classes=n_classes, l1=0.5)
+    assert kkt_violation(fit, X, y, l1=0.5) < 1e-4
+    assert (fit.coef == 0).any(axis=0).all()

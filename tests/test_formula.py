@@ -346,3 +346,23 @@ jaxlogit.fit_formula("y ~ x", {})
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout.strip() == "[]"
     assert "ImportError" in run.stderr and 'pip install ".[formula]"' in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("term", "sign", "slope"),
+    [
+        ("np.log1p(x)", 1, lambda x: 1 / (1 + x)),
+        ("np.log1p(-x)", -1, lambda x: -1 / (1 - x)),
+        ("np.arcsinh(x)", [1, 1, -1], lambda x: 1 / np.hypot(1, x)),
+        ("np.sqrt(x)", 1, lambda x: np.where(x > 0, 1, np.nan)),
+    ],
+)
+def test_marginal_effects_follow_a_sharp_bend_in_a_wide_variable(term, sign, slope):
+    """Incomes, a fifth of them 0. Those rows hold nearly all of the mean slope."""
+    rng = np.random.default_rng(0)
+    x = (rng.random(900) > 0.2) * rng.lognormal(10, 2, 900) * np.resize(sign, 900)
+    frame = pd.DataFrame({"x": x, "y": rng.logistic(size=900) < np.arcsinh(x) / 4 - 2})
+    model = jl.fit_formula(f"y ~ {term}", frame)
+    p = model.predict()["probability"].to_numpy()
+    expected = np.mean(p * (1 - p) * model.coef.iloc[1] * slope(x))
+    np.testing.assert_allclose(model.marginal_effects()["effect"], expected, rtol=1e-5)

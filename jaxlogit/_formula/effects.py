@@ -13,6 +13,7 @@ from jaxlogit._formula.design import Design
 from jaxlogit._likelihood import Bernoulli
 
 _MOST_LEVELS = 20  # of a number that a transform, and not plain `C`, makes into a category
+_MOST_REFINEMENTS = 9
 
 
 class Effect(NamedTuple):
@@ -32,10 +33,13 @@ def average_effects(
     eta = z @ theta + offset
     variance, tilt = shares * Bernoulli().variance(eta), -np.tanh(eta / 2)
 
-    def mean_probability(variable: _Variable, level: Any) -> tuple[float, np.ndarray]:
-        moved = z.copy()
-        value = pd.Series([level], dtype=design.variables[variable.name].dtype)
-        moved[:, variable.positions] = variable.columns_at(value.repeat(n).reset_index(drop=True))
+    def mean_at(variable: _Variable, level: Any, moved: np.ndarray) -> tuple[float, np.ndarray]:
+        count = (
+            n if len(variable.companions) > 1 else 1
+        )  # alone, it gives all rows the same columns
+        value = pd.Series([level], dtype=design.variables[variable.name].dtype).repeat(count)
+        own = variable.columns_at(value.reset_index(drop=True), slice(count))
+        moved[:, variable.positions] = own
         check(moved)
         eta = moved @ theta + offset
         return shares @ expit(eta), shares * Bernoulli().variance(eta) @ moved
@@ -44,10 +48,11 @@ def average_effects(
     for name, values in design.variables.items():
         variable = _Variable(design, name)
         if _is_discrete(design, name):
+            moved = z.copy(order="F")
             first, *others = columns.levels_of(values)
-            base, base_gradient = mean_probability(variable, first)
+            base, base_gradient = mean_at(variable, first, moved)
             for level in others:
-                mean, gradient = mean_probability(variable, level)
+                mean, gradient = mean_at(variable, level, moved)
                 yield Effect(f"{name}: {level} - {first}", mean - base, gradient - base_gradient)
         elif columns.is_number(values):
             change = np.ones((n, 1)) if variable.is_plain else _derivative(variable)
@@ -67,11 +72,13 @@ class _Variable:
         self.positions = [j for term in self.terms for j in positions[str(term)]]
         factors = [factor for term in self.terms for factor in term.factors]
         self.is_plain = [factor.eval_method for factor in factors] == [Factor.EvalMethod.LOOKUP]
+        self.companions = [other for other in scope.names_in(factors) if other in design.variables]
 
-    def columns_at(self, values: Any) -> np.ndarray:
-        rows = self.design.variables.copy(deep=False)
-        rows[self.name] = values
-        return self.design.evaluate(self.design.spec.subset(self.terms), rows)
+    def columns_at(self, values: Any, rows: Any = slice(None)) -> np.ndarray:
+        frame = self.design.variables[self.companions].iloc[rows].reset_index(drop=True)
+        return self.design.evaluate(
+            self.design.spec.subset(self.terms), frame.assign(**{self.name: values})
+        )
 
 
 def _is_discrete(design: Design, name: str) -> bool:
@@ -95,16 +102,32 @@ def _derivative(variable: _Variable) -> np.ndarray:
     # A square far from 0 has lost digits, and needs a longer step; a logarithm near 0, a shorter.
     rounding = np.finfo(float).eps * (max(-low, high) / spread) ** 2
     step = spread * np.clip(np.cbrt(rounding), 1e-5, 0.1)
-    if low >= 0:
-        step = np.where(x > 0, np.clip(1e-4 * x, 1e-6 * step, step), step)
+    if low >= 0 or high <= 0:
+        step = np.where(x != 0, np.clip(1e-4 * abs(x), 1e-6 * step, step), step)
 
-    def difference(step: Any) -> np.ndarray:
+    def difference(rows: np.ndarray, step: np.ndarray) -> np.ndarray:
         # Splines and square roots end where the data do.
-        up, down = np.minimum(x + step, high), np.maximum(x - step, low)
-        return (variable.columns_at(up) - variable.columns_at(down)) / (up - down)[:, None]
+        up, down = np.minimum(x[rows] + step, high), np.maximum(x[rows] - step, low)
+        rise = variable.columns_at(up, rows) - variable.columns_at(down, rows)
+        return rise / (up - down)[:, None]
 
-    fine, coarse = difference(step), difference(2 * step)
-    # At a jump, such as that of `I(x > 0)`, the difference depends on the step. It has no slope.
-    smooth = abs(fine - coarse) <= 0.25 * abs(fine)
-    at_edge = ((x == low) | (x == high))[:, None]  # one-sided there, so extrapolate to a step of 0
-    return np.where(smooth, np.where(at_edge, 2 * fine - coarse, fine), 0)
+    typical = np.ptp(variable.columns_at(x), axis=0) / (high - low)
+    slopes, step = np.full((len(x), len(typical)), np.nan), np.broadcast_to(step, x.shape)
+    slopes[np.isnan(x)] = 0  # a gap that the formula fills does not move
+    for _ in range(_MOST_REFINEMENTS):
+        rows = np.flatnonzero(np.isnan(slopes).any(axis=1))
+        fine, coarse = difference(rows, step[rows]), difference(rows, 2 * step[rows])
+        # Extrapolate to a step of 0. At the ends, the difference is one-sided.
+        at_end = (x[rows] == low) | (x[rows] == high)
+        limit = fine + (fine - coarse) / np.where(at_end, 1, 3)[:, None]
+        settled = abs(fine - coarse) <= 1e-3 * (abs(fine) + typical)
+        known = slopes[rows]
+        slopes[rows] = np.where(np.isnan(known) & settled, limit, known)
+        if not np.isnan(slopes[rows]).any():
+            return slopes
+        step = np.maximum(step / 30, 1e3 * np.finfo(float).eps * abs(x))
+    # A jump, such as that of `I(x > 0)`, rises as much over any step, and has no slope.
+    # What is left after that is infinitely steep, as a square root is at 0.
+    jumps = np.isnan(slopes[rows]) & (abs(fine) > 1.9 * abs(coarse))
+    slopes[rows] = np.where(jumps, 0, slopes[rows])
+    return slopes

@@ -25,15 +25,25 @@ class Factored(NamedTuple):
     basis: Array | None  # (d, d), or None for the columns themselves
     spectrum: Array  # (K, d)
     sound: Array
-    factors: Array | None = None  # (d, r): what to take out of a vector that `spectrum` whitened
+    factors: Array | None = None  # (d, r): shared by the columns, once `spectrum` whitens them
+    core: Array | None = None  # (r, r), or one for each class: the inverse in Woodbury's identity
+    active: Array = True  # (K, d): the coefficients that may move
+
+    def restricted(self, objective: Objective, active: Array) -> "Factored":
+        """The curvature of these parameters alone, as an L1 penalty holds the others at 0."""
+        xp, active = objective.xp, active.reshape(len(self.mass), -1)[:, 1:]
+        if self.factors is None:
+            return self._replace(active=active)
+        inner = (self.factors.T[None] * active[:, None, :]) @ self.factors
+        return self._replace(active=active, core=xp.linalg.inv(_with_identity(objective, inner)))
 
     def apply(self, objective: Objective, vector: Array) -> Array:
         xp = objective.xp
         vector = _balanced(objective, vector).reshape(len(self.mass), -1)
-        coef = vector[:, 1:] - vector[:, :1] * self.centre
+        coef = (vector[:, 1:] - vector[:, :1] * self.centre) * self.active
         if self.factors is not None:
             root = xp.sqrt(self.spectrum)
-            coef = (coef / root - (coef / root) @ self.factors @ self.factors.T) / root
+            coef = (coef / root - self._through_factors(coef / root)) * self.active / root
         elif self.basis is None:
             coef = coef / self.spectrum
         else:
@@ -41,6 +51,21 @@ class Factored(NamedTuple):
         intercept = vector[:, :1] / self.mass - (coef * self.centre).sum(axis=1, keepdims=True)
         step = xp.concatenate([intercept, coef], axis=1).ravel()
         return _balanced(objective, xp.where(objective.free, step, 0))
+
+    def compensate(self, objective: Objective, change: Array) -> Array:
+        """The move of the active parameters that best undoes the effect of `change` in the rest."""
+        xp, coef = objective.xp, change.reshape(len(self.mass), -1)[:, 1:]
+        if self.factors is None:
+            answer = xp.zeros_like(coef)
+        else:
+            root = xp.sqrt(self.spectrum)
+            answer = -self._through_factors(coef * root) * self.active / root
+        intercept = -((coef + answer) * self.centre).sum(axis=1, keepdims=True)
+        return xp.where(objective.free, xp.concatenate([intercept, answer], axis=1).ravel(), 0)
+
+    def _through_factors(self, whitened: Array) -> Array:
+        assert self.factors is not None
+        return ((whitened @ self.factors)[:, None, :] @ self.core)[:, 0] @ self.factors.T
 
     def doubt(self, objective: Objective, slope: Array, distance: Array, tol: Array) -> Array:
         """The factor by which `distance`, measured with this curvature, may be too small.
@@ -75,36 +100,46 @@ def diagonal_curvature(objective: Objective, theta: Array, thorough: bool = Fals
     spread = xp.maximum(squares - mass * centre**2, 100 * objective.eps * squares)
     ridge = objective.l2.reshape(len(mass), -1)[:, 1:]
     factors = None
-    if not issparse(objective.rows.data.x) and objective.l1 is None:
-        pooled = spread.mean(axis=0)
+    if not issparse(objective.rows.data.x):
+        middle = (mass * centre).sum(axis=0) / mass.sum()
+        pooled = (spread + mass * (centre - middle) ** 2).mean(axis=0)
         n, d = objective.rows.data.x.shape
-        rank = min(_MANY_FACTORS, n) if thorough else min(_FEW_FACTORS, n // 2)
+        rank = (
+            min(_MANY_FACTORS, n)
+            if thorough and objective.l1 is None
+            else min(_FEW_FACTORS, n // 2)
+        )
         rank = max(min(rank, _MOST_FACTOR_NUMBERS // d), 1)
-        factors = _shared_factors(objective, theta, mass, centre, pooled + ridge[0], rank)
+        factors = _shared_factors(objective, theta, middle, pooled + ridge[0], rank)
         unexplained = 1 - (factors * factors).sum(axis=1) / xp.where(pooled > 0, pooled, 1)
         spread = spread * xp.maximum(unexplained, objective.eps**0.5)[None, :]
     spectrum = spread + ridge * (_crowding(objective, spread, ridge) if objective.l1 is None else 1)
     spectrum = xp.where(spectrum > 0, spectrum, 1)
-    if factors is not None:  # Woodbury's identity, with a margin that keeps it positive definite
-        factors = factors / xp.sqrt(spectrum.mean(axis=0))[:, None]
-        ones = xp.ones(factors.shape[1], factors.dtype)
-        inner = add_diagonal(factors.T @ factors, ones)
-        factors = factors @ inverse_factor(inner, ones > 0, jitter=100 * objective.eps)
-    return Factored(mass, centre, None, spectrum, xp.asarray(True), factors)
+    curvature = Factored(mass, centre, None, spectrum, xp.asarray(True))
+    if factors is None:
+        return curvature
+    factors = factors / xp.sqrt(spectrum.mean(axis=0))[:, None]
+    core = xp.linalg.inv(_with_identity(objective, factors.T @ factors))
+    return curvature._replace(factors=factors, core=core)
+
+
+def _with_identity(objective: Objective, inner: Array) -> Array:
+    """The margin keeps the curvature positive definite, whatever the rounding."""
+    eye = objective.xp.eye(inner.shape[-1], dtype=inner.dtype)
+    return inner * (1 + 100 * objective.eps * eye) + eye
 
 
 def _shared_factors(
-    objective: Objective, theta: Array, mass: Array, centre: Array, scale: Array, rank: int
+    objective: Objective, theta: Array, middle: Array, scale: Array, rank: int
 ) -> Array:
     """(d, r): U, for which `U @ U.T` is Nystrom's approximation of the mean class's Hessian."""
     xp, d = objective.xp, len(scale)
     signs = np.random.default_rng(0).integers(0, 2, (rank, d), np.int8) * 2 - 1
-    free = objective.free.reshape(len(mass), -1)[:, 1:].any(axis=0)
+    free = objective.free.reshape(objective.n_logits, -1)[:, 1:].any(axis=0)
     probes = signs * xp.where(free & (scale > 0), scale**-0.5, 0)[None, :]
-    middle = (mass * centre).sum(axis=0) / mass.sum()
     terms = xp.concatenate([-(probes @ middle)[:, None], probes], axis=1)
     product = objective.sweep(reductions.pooled_product, theta, terms, width=rank)["product"]
-    product = xp.where(free, product[:, 1:] - product[:, :1] * middle, 0) / len(mass)
+    product = xp.where(free, product[:, 1:] - product[:, :1] * middle, 0) / objective.n_logits
     factors = product.T @ inverse_factor(
         probes @ product.T, np.ones(rank, bool), objective.eps**0.5
     )

@@ -12,6 +12,7 @@ from jaxlogit._solver.descent import Advice, decrement, verdict
 from jaxlogit._solver.factored import Factored
 from jaxlogit._solver.lasso import proximal_step, steepest, stop_at_zero
 from jaxlogit._solver.objective import RUNNING, Objective, Point
+from jaxlogit._solver.orthant import into_orthant, movable_parameters, to_medians
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, choose
 
@@ -150,24 +151,27 @@ class QuasiNewton(NamedTuple):
     def advise(self, objective: Objective, last: Point, point: Point, extra: None) -> Advice:
         xp, slope = objective.xp, steepest(objective, point.theta, point.gradient)
 
+        curvature, movable = self.curvature, None
+        if objective.l1 is not None and isinstance(curvature, Factored):
+            movable = movable_parameters(objective, point.theta, slope)
+            curvature = curvature.restricted(objective, movable)
+
         def active(vector: Array) -> Array:
-            if objective.l1 is None:
-                return vector
-            return xp.where((point.theta != 0) | (slope != 0) | (objective.l1 == 0), vector, 0)
+            return vector if movable is None else xp.where(movable, vector, 0)
 
         move, change = point.theta - last.theta, active(point.gradient - last.gradient)
 
         def learn() -> tuple[Memory, Array]:
-            scale = move @ change / (change @ self.curvature.apply(objective, change))
+            scale = move @ change / (change @ curvature.apply(objective, change))
             return self.memory.remember(objective, move, change), scale
 
         memory, scale = choose(move @ change > 0, learn, lambda: (self.memory, self.scale))
         first = memory.inverse @ (memory.moves @ slope)
-        step = scale * self.curvature.apply(objective, active(slope - first @ memory.changes))
+        step = scale * curvature.apply(objective, active(slope - first @ memory.changes))
         second = (memory.products * first - memory.changes @ active(step)) @ memory.inverse
         step = -active(step + second @ memory.moves)
-        if objective.l1 is not None:
-            step = xp.where((point.theta == 0) & (objective.l1 > 0) & (step * slope > 0), 0, step)
+        if isinstance(curvature, Factored) and movable is not None:
+            step = into_orthant(objective, curvature, point.theta, slope, step, movable)
 
         trust = self._trust(objective, step, slope, scale)
         tangent = point._replace(gradient=slope)
@@ -183,7 +187,7 @@ class QuasiNewton(NamedTuple):
         return Advice(QuasiNewton(progress, self.curvature, memory, scale), step, status)
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
-        return stop_at_zero(objective, theta, step)
+        return to_medians(objective, theta, stop_at_zero(objective, theta, step))
 
     def _trust(self, objective: Objective, step: Array, slope: Array, scale: Array) -> Trust:
         xp, curvature, target = objective.xp, self.curvature, self.progress.target

@@ -74,7 +74,8 @@ def _method(problem: Problem, small: bool, n_logits: int) -> Method:
     if wide and problem.l1 is None and len(options.suspects) < d:
         return Method.DIAGONAL
     if problem.l1 is not None:
-        return Method.FULL if n_logits * d <= 2048 else Method.DIAGONAL
+        # A softmax's flat directions make its active set slow to find by factorising.
+        return Method.FULL if n_logits * d <= (2048 if n_logits == 1 else 512) else Method.DIAGONAL
     if d > MOST_COLUMNS:
         return Method.DIAGONAL
     return Method.FULL if n_logits == 1 else Method.KRONECKER

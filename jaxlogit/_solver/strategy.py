@@ -26,7 +26,7 @@ from jaxlogit._xp import Array, branch, is_jax, loop
 _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
 _WARY_STEPS = 200
-_LAST_RESORT_STEPS = 5000
+_LAST_RESORT_STEPS = 5000  # and four times as many with L1, which must also find its zeros
 _MOST_WARY_TERMS = 1024  # of a penalised softmax, which has a cheaper way to its optimum
 
 
@@ -230,7 +230,8 @@ def _diagnose(problem: Problem, objective: Objective, plan: Plan, last: Solution
 
     def finish() -> Solution:
         reduced = _without(objective, verdict.aliased)
-        limit = _steps_left(problem, last.n_steps, _LAST_RESORT_STEPS)
+        most = _LAST_RESORT_STEPS * (1 if problem.l1 is None else 4)
+        limit = _steps_left(problem, last.n_steps, most)
         outcome = _minimise(reduced, plan, reduced.from_caller(last.theta), limit, rough=False)
         return to_solution(reduced, outcome, last.n_steps)._replace(aliased=verdict.aliased)
 
