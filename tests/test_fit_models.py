@@ -206,3 +206,9 @@ def test_a_lasso_with_too_many_terms_for_a_hessian(n_classes):
     fit = jl.fit(X, y, n_classes=n_classes, l1=0.5)
     assert kkt_violation(fit, X, y, l1=0.5) < 1e-4
     assert (fit.coef == 0).any(axis=0).all()
+
+
+def test_a_lasso_too_weak_for_quasi_newton_steps_is_finished_exactly():
+    X, y = load_digits(return_X_y=True)
+    X, y = X[:600] * np.logspace(-2, 4, 64), y[:600]
+    assert kkt_violation(jl.fit(X, y, n_classes=10, l1=1.0), X, y, l1=1.0) < 1e-5

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlogit._solver.linalg import diagonal, solve_positive
 from jaxlogit._solver.objective import Objective, Point
+from jaxlogit._solver.orthant import movable_parameters, to_medians
 from jaxlogit._xp import Array, choose, loop
 
 _LENGTHS = 0.5 ** np.arange(8)
@@ -52,7 +53,7 @@ def proximal_step(
         theta = point.theta + search.step
         gradient, slope = slopes(search.step)
         at_zero = (theta == 0) & (l1 > 0)
-        active = movable & ~search.blocked & (~at_zero | (slope != 0))
+        active = movable & ~search.blocked & movable_parameters(objective, theta, slope)
         newton = -solve_positive(hessian, active, slope, jitter)
         backwards = at_zero & (newton * slope > 0)
 
@@ -67,9 +68,12 @@ def proximal_step(
                 lambda: _best_part(objective, theta, gradient, hessian, newton),
             )
             step = xp.where(theta + change == 0, -point.theta, search.step + change)
+            step, unshifted = to_medians(objective, point.theta, step), step
+            moved, pull = point.theta + step, slopes(step)[1]
             # Zeros whose gradient passes the penalty by more than rounding.
-            wanted = (point.theta + step == 0) & (abs(slopes(step)[1]) > 1e3 * objective.eps * l1)
-            done = complete & ~(wanted & (l1 > 0)).any()
+            wanted = (moved == 0) & (abs(pull) > 1e3 * objective.eps * l1) & (l1 > 0)
+            wanted &= movable_parameters(objective, moved, pull)
+            done = complete & ~wanted.any() & (step == unshifted).all()
             return _Search(step, search.blocked & ~complete, done, search.n_solves)
 
         return choose(backwards.any(), block, move)._replace(n_solves=search.n_solves + 1)

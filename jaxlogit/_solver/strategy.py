@@ -15,7 +15,7 @@ from jaxlogit._solver.descent import Guide, Outcome, descend
 from jaxlogit._solver.factored import diagonal_curvature, kronecker_curvature
 from jaxlogit._solver.guides import Newton, Proximal, QuasiNewton, Target, start_progress
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
-from jaxlogit._solver.plan import Method, Plan, make_plan
+from jaxlogit._solver.plan import MOST_SOFTMAX_TERMS, Method, Plan, make_plan
 from jaxlogit._solver.problem import Problem, Solution
 from jaxlogit._solver.rank import aliased_columns, recentred
 from jaxlogit._solver.separation import Wary
@@ -26,7 +26,8 @@ from jaxlogit._xp import Array, branch, is_jax, loop
 _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
 _WARY_STEPS = 200
-_LAST_RESORT_STEPS = 5000  # and four times as many with L1, which must also find its zeros
+_LAST_RESORT_STEPS = 5000
+_LASSO_EFFORT = 4  # times the steps, for it must also find its zeros
 _MOST_WARY_TERMS = 1024  # of a penalised softmax, which has a cheaper way to its optimum
 
 
@@ -74,6 +75,8 @@ def _rarest_share(objective: Objective) -> float:
 def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:
     """The steps that optimism gets: none where its convergence would prove nothing."""
     budget = _NEWTON_STEPS if plan.method is Method.NEWTON else _HOPEFUL_ROUNDS * plan.patience
+    if problem.l1 is not None and plan.method is Method.DIAGONAL:
+        budget *= _LASSO_EFFORT
     hopeful = objective.status == RUNNING
     factored = plan.method in (Method.DIAGONAL, Method.KRONECKER)
     if problem.l1 is not None or (factored and not _needs_hessian(objective, plan)):
@@ -230,9 +233,12 @@ def _diagnose(problem: Problem, objective: Objective, plan: Plan, last: Solution
 
     def finish() -> Solution:
         reduced = _without(objective, verdict.aliased)
-        most = _LAST_RESORT_STEPS * (1 if problem.l1 is None else 4)
+        most = _LAST_RESORT_STEPS * (1 if problem.l1 is None else _LASSO_EFFORT)
         limit = _steps_left(problem, last.n_steps, most)
-        outcome = _minimise(reduced, plan, reduced.from_caller(last.theta), limit, rough=False)
+        surest = plan
+        if problem.l1 is not None and len(reduced.null) <= MOST_SOFTMAX_TERMS:
+            surest = plan._replace(method=Method.FULL, patience=min(plan.patience, 30))
+        outcome = _minimise(reduced, surest, reduced.from_caller(last.theta), limit, rough=False)
         return to_solution(reduced, outcome, last.n_steps)._replace(aliased=verdict.aliased)
 
     return branch(status == Status.CONVERGED, finish, lambda: verdict._replace(status=status))
