@@ -103,8 +103,6 @@ class Objective:
 
     def reach(self) -> Array:
         """For each parameter, the most that a unit change of it moves any logit."""
-        if self.shape[-1] == 1:  # XLA cannot compile a sharded sweep that reads only an empty X
-            return self.xp.ones_like(self.null)
         return self.per_parameter(self.rows.reduce(reductions.reach, self.model)["max_reach"])
 
     def evaluate(self, theta: Array) -> Point:

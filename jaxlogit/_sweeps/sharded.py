@@ -60,14 +60,20 @@ class ShardedRows:
         if mesh.explicit_axes:  # there, `shard_map` will not spread the labels by itself
             explicit = tuple(axis for axis in _names(rows[0]) if axis in mesh.explicit_axes)
             data = jax.sharding.reshard(data, NamedSharding(mesh, PartitionSpec(explicit)))
+
+        def on_device(block: Block, nonempty: Any) -> Any:
+            if block.x is None:
+                block = block._replace(x=jnp.zeros((len(block.y), 0), block.y.dtype))
+            return function(block, jax.tree.map(_restored, args, nonempty))
+
         return jax.shard_map(
-            function,
+            on_device,
             mesh=mesh,
             in_specs=(rows, whole),
             out_specs=out,
             axis_names=set(mesh.axis_names) - set(mesh.manual_axes),
             check_vma=False,  # the local sweep's loop starts from totals that no device owns
-        )(data, args)
+        )(*jax.tree.map(_unless_empty, (data, args)))
 
 
 def row_sharding(x: Array) -> NamedSharding | None:
@@ -82,6 +88,15 @@ def row_sharding(x: Array) -> NamedSharding | None:
         if mesh.shape[axis] > 1 and rows % mesh.shape[axis] == 0:
             axes, rows = (*axes, axis), rows // mesh.shape[axis]
     return NamedSharding(mesh, PartitionSpec(axes)) if axes or any(sharding.spec) else None
+
+
+def _unless_empty(array: Array) -> Array | None:
+    """XLA's partitioner can crash on an empty operand, such as the X of a model with no columns."""
+    return array if jnp.size(array) else None
+
+
+def _restored(original: Array, passed: Array | None) -> Array:
+    return jnp.zeros(original.shape, original.dtype) if passed is None else passed
 
 
 def _names(axes: str | tuple[str, ...] | None) -> tuple[str, ...]:
