@@ -101,10 +101,22 @@ class Newton(NamedTuple):
         distance = decrement(objective, point, step)
         error = move if objective.l1 is None else objective.xp.maximum(move, 1e-3)
         converged = exact & (move < _SMALL_MOVE) & (distance * error <= self.target.tol)
+        if objective.l1 is None and objective.n_logits == 1:
+            step = step * _stretch(objective, point, distance)
         return Advice(self, step, verdict(objective, converged, sound))
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return step
+
+
+def _stretch(objective: Objective, point: Point, distance: Array) -> Array:
+    """The first step from the null model falls short. For two Gaussian classes, it is 1 - R^2 of
+    the way to the optimum, and the squared decrement is R^2 times the number of rows.
+    """
+    xp, r_squared = objective.xp, distance**2 / len(objective.rows.data.y)
+    # With a rare label, that step already overshoots.
+    first = (point.theta == objective.null).all() & (objective.rarest_share > 0.2)
+    return xp.where(first, 1 / (1 - xp.minimum(r_squared, 0.6)), 1)
 
 
 class Memory(NamedTuple):
