@@ -85,16 +85,23 @@ def details(result: Result) -> str:
 def summary(results: Sequence[Result]) -> str:
     """A line for each target."""
     header = ["work", "jaxlogit", "error", "", "its time", "result", "target", "verdict"]
+    header.append("best peer to our accuracy")
     lines = []
     for result in results:
         if result.failure:
-            lines.append([result.title, *[""] * 6, "FAILED"])
+            lines.append([result.title, *[""] * 6, "FAILED", ""])
         for target in result.targets:
             ours, peer = result.rows[0], target.what.removeprefix("against ")
             times = [seconds(row.seconds, row.stopped) for row in result.rows if row.name == peer]
             line = [result.title, seconds(ours.seconds), _error(ours.error), target.what]
-            lines.append([*line, "".join(times), _measured(target), _goal(target), verdict(target)])
+            line += ["".join(times), _measured(target), _goal(target), verdict(target)]
+            lines.append([*line, _matched(result) if times else ""])
     return table(header, lines) if lines else ""
+
+
+def _matched(result: Result) -> str:
+    times = [(row.matched_seconds, row.matched_stopped) for row in result.rows]
+    return seconds(*min((pair for pair in times if pair[0]), default=(None, False)))
 
 
 def heading(run: Run) -> str:
