@@ -1,5 +1,7 @@
 """The one-read GPU kernel lowers for CUDA anywhere, and is run where there is a Hopper GPU."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +15,7 @@ from jaxlogit._sweeps.features import Model
 from jaxlogit._sweeps.fused import fused_gradient, kernel_wins
 
 LARGE = jax.ShapeDtypeStruct((2**20, 256), np.float32), jax.ShapeDtypeStruct((2**20,), np.float32)
+with_kernel = pytest.mark.skipif(jax.__version_info__[:2] != (0, 11), reason="needs jax 0.11")
 on_hopper = pytest.mark.skipif(not kernel_wins(Block(*LARGE)), reason="needs Hopper and jax 0.11")
 
 
@@ -35,7 +38,7 @@ def test_fit_lowers_for_cuda(options):
     assert "lapack" not in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
-@pytest.mark.skipif(jax.__version_info__[:2] != (0, 11), reason="the kernel is used with jax 0.11")
+@with_kernel
 def test_kernel_lowers_for_cuda():
     from jaxlogit._sweeps import kernel
 
@@ -45,18 +48,36 @@ def test_kernel_lowers_for_cuda():
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
-@on_hopper
-@pytest.mark.parametrize("extras", [False, True])
-@pytest.mark.parametrize("d", [64, 65, 100, 256, 510, 768, 1001, 2560])
-def test_kernel_matches_the_sum_in_float64(d, extras):
-    block, model, theta = problem(20_011, d, extras)
+def assert_matches_the_sum_in_float64(totals, block, theta):
     z = np.column_stack([np.ones(len(block.y)), block.x.astype(float) - 3])
-    eta = z @ theta + (block.offset if extras else 0)
+    eta = z @ theta + (0 if block.offset is None else block.offset)
     residual = block.weighted(expit(eta) - block.y)
-    totals = jax.jit(fused_gradient)(block, model, theta)
     loss = block.weighted(np.logaddexp(0, eta) - block.y * eta).sum()
     np.testing.assert_allclose(totals["loss"], loss, rtol=2e-6)
     assert (abs(totals["gradient"] - residual @ z) < 1e-6 * abs(residual) @ abs(z)).all()
+
+
+@with_kernel
+@pytest.mark.parametrize("d", [65, 510, 768])
+def test_kernel_in_the_interpreter(d, monkeypatch):
+    from jaxlogit._sweeps import kernel
+
+    interpreted = functools.partial(
+        kernel.plgpu.kernel, interpret=kernel.plgpu.InterpretGPUParams()
+    )
+    monkeypatch.setattr(kernel.plgpu, "kernel", interpreted)
+    block, model, theta = problem(131, d, extras=True)
+    with jax.default_device(jax.devices("cpu")[0]):
+        sweep = jax.jit(functools.partial(kernel.gradient, tiling=kernel.choose_tiling(d, 1)))
+        assert_matches_the_sum_in_float64(sweep(block, model, theta), block, theta)
+
+
+@on_hopper
+@pytest.mark.parametrize("extras", [False, True])
+@pytest.mark.parametrize("d", [64, 65, 100, 256, 510, 768, 1001, 2560])
+def test_kernel_on_the_gpu(d, extras):
+    block, model, theta = problem(20_011, d, extras)
+    assert_matches_the_sum_in_float64(jax.jit(fused_gradient)(block, model, theta), block, theta)
 
 
 @on_hopper
