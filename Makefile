@@ -8,8 +8,9 @@ BIN := .venv/bin
 demo: .venv/with-core $(EXTRAS:%=.venv/with-%)
 	$(BIN)/python -m jaxlogit
 
+# Idle BLAS threads would otherwise spin, and slow the other worker.
 test: .venv/with-test $(EXTRAS:%=.venv/with-%)
-	$(BIN)/python -m pytest -n 2
+	OPENBLAS_THREAD_TIMEOUT=10 $(BIN)/python -m pytest -n 2
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .
