@@ -5,7 +5,7 @@ import tracemalloc
 import jax
 import numpy as np
 import pytest
-from oracles import assert_optimal, labels_for, logistic_data
+from oracles import assert_optimal, labels_for, logistic_data, optimum, terms
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxlogit as jl
@@ -107,3 +107,11 @@ def test_a_sampled_curvature_keeps_the_promise_where_it_rests_on_few_rows(seed):
     eta = X @ rng.standard_normal(d)
     y = rng.logistic(size=n) < 2 * (eta - eta.mean()) / eta.std() - 1
     assert_optimal(jl.fit(X, y, l2=1.0), X, y, l2=1.0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tol_holds_wherever_it_falls_in_a_zigzag_of_steps(seed):
+    X, y = logistic_data(seed, 6600, 300, scale=3.0)
+    expected, se = optimum(X, y)
+    for tol in np.logspace(-4, -2, 9):
+        assert np.max(abs(terms(jl.fit(X, y, tol=tol)) - expected) / se) < tol

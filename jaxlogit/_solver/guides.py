@@ -55,6 +55,7 @@ class Progress(NamedTuple):
     anchor: Array
     distance: Array  # the last decrement, or 0
     shrinkage: Array  # what was expected of the last step
+    worst: Array  # the largest such figure that was measured
 
     def judge(
         self, objective: Objective, point: Point, step: Array, trust: Trust, sound: Array
@@ -65,12 +66,13 @@ class Progress(NamedTuple):
         shrinkage = 2 * distance / xp.where(self.distance > 0, self.distance, 2 * distance + 1e-30)
         shrinkage = xp.clip(shrinkage, xp.clip(trust.least_shrinkage, 0.03, 1), 2)
         # That is a poor guess unless progress is fast and steady. Keep the share as its margin.
-        share = xp.minimum(xp.maximum(trust.share, xp.maximum(shrinkage, self.shrinkage)), 1)
+        worst = xp.where(self.distance > 0, xp.maximum(self.worst, shrinkage), 0)
+        share = xp.clip(xp.maximum(worst, self.shrinkage), trust.share, 1)
         close = distance * shrinkage * share * trust.doubt <= target.tol
         arrived = close & (target.move(step) < _SMALL_MOVE)
         stale = self.drift(point) > _STALE_MOVE
         status = verdict(objective, arrived, sound & ~(arrived & stale))
-        return self._replace(distance=distance, shrinkage=shrinkage), status
+        return self._replace(distance=distance, shrinkage=shrinkage, worst=worst), status
 
     def drift(self, point: Point) -> Array:
         """The most that one column has moved the logits since the curvature was measured."""
@@ -79,7 +81,7 @@ class Progress(NamedTuple):
 
 def start_progress(objective: Objective, target: Target, anchor: Array) -> Progress:
     zero = objective.xp.zeros((), anchor.dtype)
-    return Progress(target, anchor, zero, zero + 1)
+    return Progress(target, anchor, zero, zero + 1, zero)
 
 
 class Newton(NamedTuple):
