@@ -170,7 +170,11 @@ def test_only_a_terminal_gets_a_progress_bar(monkeypatch, capsys, wrap, terminal
     assert "Reading X" in shown and "/30.0k" in shown if terminal else shown == ""
 
 
-def test_ctrl_c_stops_every_thread():
+def test_ctrl_c_stops_every_thread(request):
+    # A process started in the background ignores SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def slow(block):
         begun.append(block)
         if threading.current_thread() is threading.main_thread():
