@@ -8,7 +8,7 @@ from jaxlogit._experiments.batch import Batch
 from jaxlogit._solver.plan import holds_hessian, is_small
 from jaxlogit._solver.problem import Options
 from jaxlogit._sweeps.contract import even_block_size
-from jaxlogit._sweeps.streamed import default_device
+from jaxlogit._sweeps.device import default_device
 from jaxlogit._xp import Array, is_jax
 
 _CACHE_NUMBERS = 2**18

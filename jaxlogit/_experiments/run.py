@@ -28,8 +28,8 @@ from jaxlogit._solver.pooled import Pool, make_pool
 from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._solver.traced import attempt_batch, batch_axes, members_of
 from jaxlogit._status import Status
+from jaxlogit._sweeps.device import default_device
 from jaxlogit._sweeps.progress import progress_bar
-from jaxlogit._sweeps.streamed import default_device
 from jaxlogit._sweeps.threads import host_threads
 from jaxlogit._xp import Array, is_jax, namespace
 

@@ -1,5 +1,6 @@
 """Average marginal effects, by variable: every column that a variable feeds moves with it."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -34,9 +35,8 @@ def average_effects(
     variance, tilt = shares * Bernoulli().variance(eta), -np.tanh(eta / 2)
 
     def mean_at(variable: _Variable, level: Any, moved: np.ndarray) -> tuple[float, np.ndarray]:
-        count = (
-            n if len(variable.companions) > 1 else 1
-        )  # alone, it gives all rows the same columns
+        # Alone in its terms, it gives all rows the same columns.
+        count = n if len(variable.companions) > 1 else 1
         value = pd.Series([level], dtype=design.variables[variable.name].dtype).repeat(count)
         own = variable.columns_at(value.reset_index(drop=True), slice(count))
         moved[:, variable.positions] = own
@@ -76,9 +76,11 @@ class _Variable:
 
     def columns_at(self, values: Any, rows: Any = slice(None)) -> np.ndarray:
         frame = self.design.variables[self.companions].iloc[rows].reset_index(drop=True)
-        return self.design.evaluate(
-            self.design.spec.subset(self.terms), frame.assign(**{self.name: values})
-        )
+        return self.design.evaluate(self._spec, frame.assign(**{self.name: values}))
+
+    @functools.cached_property
+    def _spec(self) -> Any:
+        return self.design.spec.subset(self.terms)
 
 
 def _is_discrete(design: Design, name: str) -> bool:

@@ -16,23 +16,22 @@ def sigmoid(eta: Array) -> Array:
     if not is_jax(eta):  # no derivatives are taken, and NumPy's `where` is slow
         return 1 / (1 + np.exp(-eta))
     odds = _odds_of_less_likely(eta)
-    return namespace(eta).where(eta >= 0, 1 - odds / (1 + odds), odds / (1 + odds))
+    return jnp.where(eta >= 0, 1 - odds / (1 + odds), odds / (1 + odds))
 
 
 def log_odds(p: Array) -> Array:
     if not is_jax(p):
         return logit(p)
-    xp = namespace(p)
     above = p >= 0.5
-    smaller = xp.where(above, 1 - p, p)
+    smaller = jnp.where(above, 1 - p, p)
     # Near 1/2 the two logarithms cancel, but there 1 - 2 p is exact.
-    central = xp.maximum(smaller, 0.125)
-    size = xp.where(
+    central = jnp.maximum(smaller, 0.125)
+    size = jnp.where(
         smaller > 0.25,
-        xp.log1p((1 - 2 * central) / central),
-        xp.log(1 - smaller) - xp.log(smaller),
+        jnp.log1p((1 - 2 * central) / central),
+        jnp.log(1 - smaller) - jnp.log(smaller),
     )
-    return xp.where(above, size, -size)
+    return jnp.where(above, size, -size)
 
 
 def row_losses(likelihood: Likelihood, eta: Array, y: Array) -> Array:

@@ -43,7 +43,8 @@ class Factored(NamedTuple):
         coef = (vector[:, 1:] - vector[:, :1] * self.centre) * self.active
         if self.factors is not None:
             root = xp.sqrt(self.spectrum)
-            coef = (coef / root - self._through_factors(coef / root)) * self.active / root
+            whitened = coef / root
+            coef = (whitened - self._through_factors(whitened)) * self.active / root
         elif self.basis is None:
             coef = coef / self.spectrum
         else:
@@ -104,11 +105,8 @@ def diagonal_curvature(objective: Objective, theta: Array, thorough: bool = Fals
         middle = (mass * centre).sum(axis=0) / mass.sum()
         pooled = (spread + mass * (centre - middle) ** 2).mean(axis=0)
         n, d = objective.rows.data.x.shape
-        rank = (
-            min(_MANY_FACTORS, n)
-            if thorough and objective.l1 is None
-            else min(_FEW_FACTORS, n // 2)
-        )
+        many = thorough and objective.l1 is None  # L1 inverts their core again at every step
+        rank = min(_MANY_FACTORS, n) if many else min(_FEW_FACTORS, n // 2)
         rank = max(min(rank, _MOST_FACTOR_NUMBERS // d), 1)
         factors = _shared_factors(objective, theta, middle, pooled + ridge[0], rank)
         unexplained = 1 - (factors * factors).sum(axis=1) / xp.where(pooled > 0, pooled, 1)

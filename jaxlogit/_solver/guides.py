@@ -13,75 +13,11 @@ from jaxlogit._solver.factored import Factored
 from jaxlogit._solver.lasso import proximal_step, steepest, stop_at_zero
 from jaxlogit._solver.objective import RUNNING, Objective, Point
 from jaxlogit._solver.orthant import into_orthant, movable_parameters, to_medians
+from jaxlogit._solver.stopping import SMALL_MOVE, Progress, Target, Trust, largest_share
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, choose
 
 _MEMORY = 12
-_LEAST_SHARE = 0.3
-
-# Under separation, or on the plateau behind an outlier, the decrement is tiny while each step
-# still moves some logit by about 1. No such step is the last.
-_SMALL_MOVE = 0.01
-
-# Curvature falls exponentially with a logit. Once one column has moved the logits this far from
-# where the curvature was measured, it is stale, and a short step proves nothing.
-_STALE_MOVE = 5.0
-
-
-class Target(NamedTuple):
-    """When to stop."""
-
-    tol: Array  # in standard errors
-    reach: Array  # see `Objective.reach`
-
-    def move(self, step: Array) -> Array:
-        """About the most that `step` moves any logit."""
-        moves = step * self.reach
-        return (moves @ moves) ** 0.5
-
-
-class Trust(NamedTuple):
-    """What a short step says of the distance that is left after it."""
-
-    doubt: Array  # the factor by which the decrement may understate the distance
-    least_shrinkage: Array  # the curvature's relative error, in its worst direction
-    share: Array = 1  # the part of the distance that may fall on one parameter
-
-
-class Progress(NamedTuple):
-    """The stopping rule for steps on a curvature that was measured earlier, at `anchor`."""
-
-    target: Target
-    anchor: Array
-    distance: Array  # the last decrement, or 0
-    shrinkage: Array  # what was expected of the last step
-    worst: Array  # the largest such figure that was measured
-
-    def judge(
-        self, objective: Objective, point: Point, step: Array, trust: Trust, sound: Array
-    ) -> tuple["Progress", Array]:
-        xp, target = objective.xp, self.target
-        distance = decrement(objective, point, step)
-        # Taking the step will shrink the distance about as much as the last step did.
-        shrinkage = 2 * distance / xp.where(self.distance > 0, self.distance, 2 * distance + 1e-30)
-        shrinkage = xp.clip(shrinkage, xp.clip(trust.least_shrinkage, 0.03, 1), 2)
-        # That is a poor guess unless progress is fast and steady. Keep the share as its margin.
-        worst = xp.where(self.distance > 0, xp.maximum(self.worst, shrinkage), 0)
-        share = xp.clip(xp.maximum(worst, self.shrinkage), trust.share, 1)
-        close = distance * shrinkage * share * trust.doubt <= target.tol
-        arrived = close & (target.move(step) < _SMALL_MOVE)
-        stale = self.drift(point) > _STALE_MOVE
-        status = verdict(objective, arrived, sound & ~(arrived & stale))
-        return self._replace(distance=distance, shrinkage=shrinkage, worst=worst), status
-
-    def drift(self, point: Point) -> Array:
-        """The most that one column has moved the logits since the curvature was measured."""
-        return (abs(point.theta - self.anchor) * self.target.reach).max()
-
-
-def start_progress(objective: Objective, target: Target, anchor: Array) -> Progress:
-    zero = objective.xp.zeros((), anchor.dtype)
-    return Progress(target, anchor, zero, zero + 1, zero)
 
 
 class Newton(NamedTuple):
@@ -102,7 +38,7 @@ class Newton(NamedTuple):
         move = self.target.move(step)
         distance = decrement(objective, point, step)
         error = move if objective.l1 is None else objective.xp.maximum(move, 1e-3)
-        converged = exact & (move < _SMALL_MOVE) & (distance * error <= self.target.tol)
+        converged = exact & (move < SMALL_MOVE) & (distance * error <= self.target.tol)
         if objective.l1 is None and objective.n_logits == 1:
             step = step * _stretch(objective, point, distance)
         return Advice(self, step, verdict(objective, converged, sound))
@@ -213,18 +149,7 @@ class QuasiNewton(NamedTuple):
         leverage = (curvature.variance * target.reach**2).max() * curvature.boost
         # A small scale, learnt along a steep direction, hides the flat ones.
         doubt = 1 / xp.sqrt(xp.minimum(scale, 1))
-        return Trust(doubt, xp.sqrt(leverage), _largest_share(objective, scores, squared))
-
-
-def _largest_share(objective: Objective, squared_scores: Array, squared_distance: Array) -> Array:
-    """The most of a step's length that falls on one parameter, now or in the next step.
-
-    The promise is for each parameter. The next step points at random, unless this one does not.
-    """
-    xp = objective.xp
-    at_random = xp.maximum(12 / objective.free.sum(dtype=squared_scores.dtype), _LEAST_SHARE**2)
-    now = squared_scores.max() / xp.where(squared_distance > 0, squared_distance, 1)
-    return xp.sqrt(xp.minimum(xp.maximum(now, at_random), 1))
+        return Trust(doubt, xp.sqrt(leverage), largest_share(objective, scores, squared))
 
 
 class Proximal(NamedTuple):

@@ -1,4 +1,4 @@
-"""Quasi-Newton steps under an L1 penalty, for models too large for a Hessian."""
+"""Which parameters may move under an L1 penalty, and steps that keep their signs."""
 
 import numpy as np
 

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     tol: float
     accuracy: float  # the promise, in standard errors
     stride: int  # of the sample that gives a start and the curvature; 1 for no sample
+    scout_stride: int  # within that sample: far from the optimum, fewer rows steer as well
     patience: int  # steps before a fresh curvature is worth its cost
 
 
@@ -56,10 +57,11 @@ def make_plan(problem: Problem, rarest_share: float = 0.5) -> Plan:
     gram_cost = 1 + d / (200 if rows.accelerated else 40)
     refresh_cost = gram_cost * n_logits * (1 + d * n_logits / n)
     patience = 10 + round(2 * refresh_cost) if method is Method.FULL else 100
-    stride = 1
+    stride, information = 1, min(1, 5 * rarest_share)
     if method is Method.FULL and n_logits == 1 and d > 0 and not options.firth:
-        stride = _best_stride(problem, gram_cost, tol, min(1, 5 * rarest_share))
-    return Plan(method, tol, max(accuracy / 2, tol), stride, patience)
+        stride = _best_stride(problem, gram_cost, tol, information)
+    scout_stride = min(max(int(n // stride * information / (d + 1) / 60), 1), 8)
+    return Plan(method, tol, max(accuracy / 2, tol), stride, scout_stride, patience)
 
 
 def _method(problem: Problem, small: bool, n_logits: int) -> Method:

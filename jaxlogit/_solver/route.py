@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from jaxlogit._solver.problem import Inputs, Options
-from jaxlogit._sweeps.streamed import default_device, free_bytes
+from jaxlogit._sweeps.device import default_device
+from jaxlogit._sweeps.streamed import free_bytes
 from jaxlogit._sweeps.threads import host_threads
 
 _COPY_BYTES_A_SECOND = 8e9

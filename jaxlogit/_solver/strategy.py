@@ -13,12 +13,13 @@ import numpy as np
 from jaxlogit._solver.curvature import Full, confirmed, full_curvature
 from jaxlogit._solver.descent import Guide, Outcome, descend
 from jaxlogit._solver.factored import diagonal_curvature, kronecker_curvature
-from jaxlogit._solver.guides import Newton, Proximal, QuasiNewton, Target, start_progress
+from jaxlogit._solver.guides import Newton, Proximal, QuasiNewton
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
 from jaxlogit._solver.plan import MOST_SOFTMAX_TERMS, Method, Plan, make_plan
 from jaxlogit._solver.problem import Problem, Solution
 from jaxlogit._solver.rank import aliased_columns, recentred
 from jaxlogit._solver.separation import Wary
+from jaxlogit._solver.stopping import Target, start_progress
 from jaxlogit._status import Status
 from jaxlogit._sweeps import reductions
 from jaxlogit._xp import Array, branch, is_jax, loop
@@ -64,12 +65,8 @@ def investigate(problem: Problem, attempted: Solution) -> Solution:
 
 def prepare(problem: Problem) -> tuple[Objective, Plan]:
     objective = build_objective(problem)
-    return objective, make_plan(problem, _rarest_share(objective))
-
-
-def _rarest_share(objective: Objective) -> float:
     share = objective.rarest_share
-    return 0.5 if is_jax(share) or not share > 0 else float(share)
+    return objective, make_plan(problem, 0.5 if is_jax(share) or not share > 0 else float(share))
 
 
 def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:
@@ -194,10 +191,7 @@ def _minimise_from_sample(
         # The sample's optimum is sqrt(terms * stride) standard errors from the true one, so there
         # is no use in coming much nearer to it than that.
         loose = make_target(sample, 0.2 * (len(theta) * plan.stride) ** 0.5, 0 * reach)
-        # Far from the optimum, fewer rows give as good a curvature.
-        rows_a_term = len(sample.rows.data.y) * min(1, 5 * _rarest_share(objective)) / len(theta)
-        scout = sample.sample(min(max(int(rows_a_term / 60), 1), 8))
-        guide = _measured_guide(scout, plan, loose, theta, rough=True)
+        guide = _measured_guide(sample.sample(plan.scout_stride), plan, loose, theta, rough=True)
         theta = descend(sample, guide, theta, xp.minimum(budget, 20))[0].theta
     target = make_target(objective, plan.tol, reach * max(1, plan.stride / 48))
     guide = _measured_guide(sample, plan, target, theta, rough=True)

@@ -94,10 +94,14 @@ def fold_blocks(totals: Any, n_blocks: Array) -> Totals:
     return lax.fori_loop(0, n_blocks, lambda index, done: combine(done, totals(index)), empty)
 
 
+def default_device() -> Any:
+    device = jax.default_device.value
+    return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+
+
 def device_rows(data: Block, members: int = 1) -> Rows:
     """The sweep for these JAX arrays, on one device or many."""
-    device = jax.default_device.value or jax.default_backend()
-    accelerated = getattr(device, "platform", device) != "cpu"
+    accelerated = default_device().platform != "cpu"
     local = functools.partial(DeviceRows, accelerated=accelerated, members=members)
     sharding = row_sharding(data.x)
     return local(data) if sharding is None else ShardedRows(data, accelerated, local, sharding)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxlogit._sweeps.contract import Block, Reduction, Rows, Totals, combine, even_block_size
-from jaxlogit._sweeps.device import device_rows
+from jaxlogit._sweeps.device import default_device, device_rows
 from jaxlogit._sweeps.progress import progress
 from jaxlogit._xp import with_solver_settings
 
@@ -79,11 +79,6 @@ def _add_block(
     part = device_rows(block).reduce(reduction, *args, width=width)
     part = {name: value.astype(np.float64) for name, value in part.items()}
     return part if totals is None else combine(totals, part)
-
-
-def default_device() -> Any:
-    device = jax.default_device.value
-    return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
 
 
 def free_bytes(device: Any) -> float:
