@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlogit._sweeps import reductions
 from jaxlogit._sweeps.contract import (
     Block,
     Reduction,
@@ -21,7 +20,6 @@ from jaxlogit._sweeps.contract import (
     is_maximum,
     sample_indices,
 )
-from jaxlogit._sweeps.fused import fused_gradient, kernel_wins
 from jaxlogit._sweeps.sharded import ShardedRows, row_sharding
 from jaxlogit._xp import Array
 
@@ -40,8 +38,6 @@ class DeviceRows:
     xp: ClassVar[Any] = jnp
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
-        if reduction is reductions.gradient and self._fuses(*args):
-            return fused_gradient(self.data, *args)
         n = len(self.data.y)
         size = even_block_size(n, self._most_rows(width))
         if size == n or not self.blocked:
@@ -69,10 +65,6 @@ class DeviceRows:
 
     def in_float64(self) -> "DeviceRows":
         return dataclasses.replace(self, data=self.data.in_float64())
-
-    def _fuses(self, _: object, theta: Array) -> bool:
-        alone = self.members == 1 and theta.ndim == 1
-        return alone and self.accelerated and kernel_wins(self.data)
 
     def _most_rows(self, width: int) -> int:
         x = self.data.x
