@@ -145,6 +145,25 @@ def test_log_probabilities_stay_finite(data):
     assert np.isfinite(log_proba).all() and log_proba.min() < -1000
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("sparsify", [False, True])
+def test_a_bad_value_is_found_even_in_a_column_that_the_lasso_dropped(data, bad, sparsify):
+    X, y = np.column_stack([data[0], np.zeros(len(data[1]))]), data[1]
+    model = LogisticRegression(l1_ratio=1).fit(X, y)
+    assert not model.coef_[:, -1].any()
+    X[3, -1] = bad
+    with pytest.raises(ValueError, match="Input X contains"):
+        (model.sparsify() if sparsify else model).predict(X)
+
+
+@pytest.mark.parametrize("multi_class", ["auto", "multinomial", "ovr"])
+def test_probabilities_keep_their_digits_in_the_tails(data, multi_class):
+    model = LogisticRegression(multi_class=multi_class).fit(*data)
+    far = 30 * data[0]
+    expected = np.exp(model.predict_log_proba(far))
+    np.testing.assert_allclose(model.predict_proba(far), expected, rtol=1e-11, atol=1e-300)
+
+
 def test_failures_are_warnings(data, monkeypatch):
     X, y = data
     separating = np.c_[X, y == "bee"]

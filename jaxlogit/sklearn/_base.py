@@ -5,16 +5,21 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model._base import LinearClassifierMixin, SparseCoefMixin
+from sklearn.utils import assert_all_finite
 from sklearn.utils._param_validation import Hidden, Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from jaxlogit._fit import fit
+from jaxlogit._likelihood import softmax
+from jaxlogit._model.rows import sigmoid
 from jaxlogit._solver.plan import is_small
 from jaxlogit._status import ConvergenceError, SeparationError
 from jaxlogit._xp import Array
@@ -43,9 +48,25 @@ class LogisticClassifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         "n_jobs": [Integral, None],
     }
 
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The logits: (n,) for two classes, and otherwise (n, K)."""
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", reset=False, ensure_all_finite=False)
+        with np.errstate(invalid="ignore"):
+            scores = safe_sparse_dot(X, self.coef_.T, dense_output=True) + self.intercept_
+        # A bad value shows in the scores, which saves a read of X, unless its column was skipped.
+        if issparse(self.coef_) or not np.isfinite(scores).all():
+            assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+        return scores.ravel() if scores.shape[1] == 1 else scores
+
     def predict_proba(self, X: Any) -> np.ndarray:
         """(n, K): the probability of each of `classes_`."""
-        return np.exp(self.predict_log_proba(X))
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            eta = 2 * scores if self.multi_class == "multinomial" else scores
+            with np.errstate(over="ignore"):
+                return np.stack([sigmoid(-eta), sigmoid(eta)], axis=1)
+        return softmax((log_expit(scores) if self.multi_class == "ovr" else scores).T).T
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """(n, K): log-probabilities, which stay finite where the probabilities underflow."""
