@@ -26,9 +26,9 @@ PARAMS = jl.Params([0.5, -0.25], 0.125)
 class Tensor:
     """An array that offers nothing but DLPack."""
 
-    def __init__(self, array):
+    def __init__(self, array, layout="torch.strided"):
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-        self.dtype = array.dtype
+        self.dtype, self.layout = array.dtype, layout
 
 
 def read_only(array):
@@ -183,6 +183,9 @@ BAD_INPUT = {
     r"X\[59, 0\] \(column 'a'\) is NaN": {"X": pl.DataFrame({"a": [True] * 59 + [None]})},
     r"X\[0, 2\] \(column 'city'\) is 'Oslo'": {"X": FRAME.assign(city="Oslo")},
     r"\(column 'day'\) is Timestamp": {"X": FRAME.assign(day=pd.Timestamp("2020-01-01"))},
+    r"column 'day' is a Date,": {"X": pl.DataFrame({"a": Y, "day": np.zeros(60, "M8[D]")})},
+    r"column 'wait' is a Duration": {"X": pl.DataFrame({"a": Y, "wait": np.zeros(60, "m8[ms]")})},
+    r"X is a sparse tensor": {"X": Tensor(X, layout="torch.sparse_coo")},
     r"weights\[2\] is -1.*negative": {"weights": spoiled(Y, 2, -1)},
     r"weights\[2\] is inf.*float32": {"X": X.astype("f"), "weights": spoiled(Y, 2, 1e60)},
     r"weights are all zero": {"weights": 0 * Y},

@@ -38,6 +38,8 @@ def is_sparse(value: Any) -> bool:
 
 def column_names(value: Any) -> tuple[str, ...] | None:
     """The columns of a data frame."""
+    if hasattr(value, "iloc"):  # pandas is slow to miss an attribute, and to iterate
+        return tuple(map(str, value.columns.tolist())) if value.ndim == 2 else None
     columns = getattr(value, "column_names", getattr(value, "columns", None))
     return None if columns is None else tuple(map(str, columns))
 
@@ -57,6 +59,8 @@ def first_true(flags: np.ndarray) -> tuple[int, ...]:
 def _convert(name: str, value: Any) -> Array:
     if is_jax(value):
         return value
+    if isinstance(value, float):
+        return np.asarray(value)
     if is_sparse(value):
         from scipy.sparse import csr_array  # slow to import, and already loaded if we get here
 
@@ -66,11 +70,13 @@ def _convert(name: str, value: Any) -> Array:
         raise ValueError(f"{position} is masked. Drop those rows, or fill them with `.filled`.")
     if hasattr(value, "iloc"):
         return _from_pandas(value)
+    if hasattr(value, "iter_columns"):
+        _refuse_times(name, value)
     # NumPy and Arrow also speak DLPack, but it cannot carry all their dtypes, nor missing values.
     if hasattr(value, "__dlpack__") and not (
         isinstance(value, np.ndarray) or hasattr(value, "to_numpy")
     ):
-        return _from_dlpack(value)
+        return _from_dlpack(name, value)
     try:
         return np.asarray(value)
     except jax.errors.TracerArrayConversionError:  # a list of tracers
@@ -90,7 +96,19 @@ def _from_pandas(table: Any) -> np.ndarray:
     return table.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
 
 
-def _from_dlpack(tensor: Any) -> Array:
+def _refuse_times(name: str, frame: Any) -> None:
+    """Beside numbers, polars would turn a date into a count of days, or of microseconds."""
+    for column, dtype in frame.schema.items():
+        if dtype.is_temporal():
+            raise ValueError(
+                f"{name}'s column {column!r} is a {dtype.base_type()}, not a number. "
+                "Convert it to a unit of your choice, such as years since the first row."
+            )
+
+
+def _from_dlpack(name: str, tensor: Any) -> Array:
+    if "sparse" in str(getattr(tensor, "layout", "")):
+        raise ValueError(f"{name} is a sparse tensor. Pass a SciPy matrix, or `{name}.to_dense()`.")
     if hasattr(tensor, "detach"):  # PyTorch refuses to export a tensor that records gradients
         tensor = tensor.detach()
     on_host = tensor.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES
