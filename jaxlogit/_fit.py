@@ -60,7 +60,7 @@ def fit(
     Warns:
         UserWarning: a column depends on earlier ones, or a class has no rows.
     """
-    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l2, l1, init))
+    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l2, l1, init), numpy_rows=True)
     settings = Settings(intercept, n_classes, firth, tol, max_steps)
     l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
     inputs, options = make_request(data, l2, l1, init, settings)
@@ -90,5 +90,8 @@ def fit_concrete(inputs: Inputs, options: Options, data: Data) -> Fit:
     else:
         solution = solve_concrete(inputs, options)
     report(solution, options, data)
-    result = deliver(make_fit(solution, inputs, options, data.names), data)
-    return dataclasses.replace(result, status=Status.CONVERGED)
+    result = make_fit(solution._replace(status=Status.CONVERGED), inputs, options, data.names)
+    if data.host:
+        return result
+    arrays = deliver(dataclasses.replace(result, status=None), data)
+    return dataclasses.replace(arrays, status=Status.CONVERGED)

@@ -66,7 +66,7 @@ def logits(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
 
     The result and `offset` are (...,) for `Params`, and (..., K) for `SoftmaxParams`.
     """
-    return _predict_rows(_logits, *as_prediction_input(params, X, offset))
+    return _predict_rows(_logits, params, X, offset)[0]
 
 
 def predict_proba(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
@@ -75,7 +75,7 @@ def predict_proba(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
     >>> predict_proba(Params(coef=[2.0], intercept=-2.0), [[1.0]]).tolist()
     [0.5]
     """
-    return _predict_rows(_probabilities, *as_prediction_input(params, X, offset))
+    return _predict_rows(_probabilities, params, X, offset)[0]
 
 
 def predict(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
@@ -84,9 +84,8 @@ def predict(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
     NaN parameters, the mark of a failed fit, raise a `ValueError`. Under a trace, rows whose logits
     are NaN get the label -1.
     """
-    params, data, leading = as_prediction_input(params, X, offset)
-    labels = _predict_rows(_labels, params, data, leading)
-    if not is_tracing() and (labels < 0).any():
+    labels, doubtful = _predict_rows(_labels, params, X, offset)
+    if doubtful and (labels < 0).any():
         raise ValueError(
             "params give NaN logits, so there is no prediction. NaN parameters mark a fit that "
             "failed: look at its `status`."
@@ -103,14 +102,15 @@ def negative_log_likelihood(
     `-y log p - (1 - y) log(1 - p)`. For `SoftmaxParams`, `y` holds the labels 0 to K - 1.
     Bad values raise a `ValueError`; under a trace, the result and its derivatives are NaN.
     """
-    return seedable(_evaluate(_loss, *as_likelihood_input(params, X, y, weights, offset)))
+    return seedable(_evaluate(_loss, *as_likelihood_input(params, X, y, weights, offset))[0])
 
 
 def log_likelihood(
     params: AnyParams, X: Any, y: Any, *, weights: Any = None, offset: Any = None
 ) -> Array:
     """`sum_i w_i log P(y_i | x_i)`. See `negative_log_likelihood`."""
-    return -negative_log_likelihood(params, X, y, weights=weights, offset=offset)
+    params, data = as_likelihood_input(params, X, y, weights, offset)
+    return seedable(_evaluate(_loss, params, data, link=operator.neg)[0])
 
 
 def analytic_gradient(params: P, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> P:
@@ -119,7 +119,7 @@ def analytic_gradient(params: P, X: Any, y: Any, *, weights: Any = None, offset:
     It is `sum_i w_i (p_i - y_i) x_i`, with `x_i0 = 1` for the intercept, and uses no autodiff.
     For class k of a softmax, `y_i` is 1 where the label is k.
     """
-    return _evaluate(_gradient, *as_likelihood_input(params, X, y, weights, offset))
+    return _evaluate(_gradient, *as_likelihood_input(params, X, y, weights, offset))[0]
 
 
 def analytic_hessian(
@@ -137,7 +137,7 @@ def analytic_hessian(
             f"GB; the limit is {_MOST_HESSIAN_TERMS:,} terms. For its product with a vector, apply "
             "`jax.jvp` to `analytic_gradient`."
         )
-    return _evaluate(_hessian, params, data)
+    return _evaluate(_hessian, params, data)[0]
 
 
 def gradient_step(
@@ -150,7 +150,7 @@ def gradient_step(
     """
     rate = as_learning_rate(learning_rate)
     start, data = as_likelihood_input(params, X, y, weights, offset, also=rate)
-    return _evaluate(_descend, start, data, cast(rate, data.dtype, data.host))
+    return _evaluate(_descend, start, data, cast(rate, data.dtype, data.host))[0]
 
 
 def _swept(total: Callable[[AnyParams, Rows], Any]) -> Callable[[AnyParams, Rows], Any]:
@@ -177,7 +177,8 @@ _loss, _gradient, _hessian = map(_swept, (sums.loss, sums.gradient, sums.hessian
 
 
 def _descend(params: AnyParams, rows: Rows, rate: Array) -> AnyParams:
-    return jax.tree.map(lambda at, slope: at - rate * slope, params, _gradient(params, rows))
+    slope = _gradient(params, rows)
+    return type(params)(params.coef - rate * slope.coef, params.intercept - rate * slope.intercept)
 
 
 def _any_outside(p: Array) -> Array:
@@ -204,25 +205,43 @@ def _predictor(params: AnyParams, rows: Rows) -> Array:
 
 
 def _predict_rows(
-    link: Callable[[Array], Array], params: AnyParams, data: Data, leading: tuple[int, ...]
-) -> Array:
-    result = _call(link, data.host, _evaluate(_predictor, params, data))
-    return result if len(leading) == 1 else _scalar(result.reshape(leading + result.shape[1:]))
+    link: Callable[[Array], Array], params: AnyParams, X: Any, offset: Any
+) -> tuple[Array, bool]:
+    params, data, leading = as_prediction_input(params, X, offset)
+    result, doubtful = _evaluate(_predictor, params, data, link=link)
+    if len(leading) != 1:
+        result = _scalar(result.reshape(leading + result.shape[1:]))
+    return result, doubtful
 
 
-def _evaluate(function: Callable[..., Any], params: AnyParams, data: Data, *extra: Array) -> Any:
-    """Run `function(params, rows, *extra)`, and name the bad value behind a bad result."""
-    rows = Rows(data.X, data.y, data.weights, data.offset) if data.host else traceable_rows(data)
-    result = _call(function, data.host, params, rows, *extra)
-    if not is_tracing() and not _call(_all_finite, data.host, result):
+def _evaluate(
+    function: Callable[..., Any], params: AnyParams, data: Data, *extra: Array, link: Any = None
+) -> tuple[Any, bool]:
+    """`link(function(params, rows, *extra))`, and whether `function` was seen not to be finite.
+
+    If the data are the cause of that, the bad value is named in an error.
+    """
+    rows = Rows(*data[:4]) if data.host else traceable_rows(data)
+    result, finite = _call(_checked(function, link), data.host, params, rows, *extra)
+    doubtful = (data.host or not is_tracing()) and not finite
+    if doubtful:
         check_model_values(data, class_count(params))
-    return result
+    return result, doubtful
 
 
-def _all_finite(arrays: Any) -> Array:
-    leaves = jax.tree.leaves(arrays)
-    xp = namespace(*leaves)
-    return functools.reduce(operator.and_, (xp.isfinite(leaf).all() for leaf in leaves))
+@functools.cache
+def _checked(function: Callable[..., Any], link: Any) -> Callable[..., tuple[Any, Array]]:
+    """One function for both, since each call of compiled code costs microseconds."""
+
+    @functools.wraps(function)
+    def checked(*arguments: Any) -> tuple[Any, Array]:
+        result = function(*arguments)
+        parts = result if isinstance(result, tuple) else (result,)
+        xp = namespace(*parts)
+        finite = functools.reduce(operator.and_, [xp.isfinite(part).all() for part in parts])
+        return result if link is None else link(result), finite
+
+    return checked
 
 
 def _elementwise(function: Callable[[Array], Array], values: Array) -> Array:

@@ -14,14 +14,15 @@ _MOST_NAMES = 10
 
 def report(solution: Solution, options: Options, data: Data) -> None:
     """`solution` holds NumPy arrays."""
-    if solution.status == Status.CONVERGED:
+    status = int(solution.status)
+    if status == Status.CONVERGED:
         _warn(solution, options, data)
         return
-    if solution.status == Status.SEPARATED:
+    if status == Status.SEPARATED:
         raise _separation_error(solution, options, data)
     n_classes = options.likelihood.shape[0] if options.likelihood.shape else None
     check_values(data, n_classes=n_classes)
-    if solution.status == Status.INVALID_INPUT:
+    if status == Status.INVALID_INPUT:
         raise ValueError(f"Sums over the data overflow {data.dtype}. Rescale X or the weights.")
     if options.max_steps is not None and solution.n_steps >= options.max_steps:
         cause = f"max_steps={options.max_steps} was too few. Raise it, or leave it out."
@@ -40,7 +41,7 @@ def report(solution: Solution, options: Options, data: Data) -> None:
 
 
 def _warn(solution: Solution, options: Options, data: Data) -> None:
-    if solution.aliased.any():
+    if np.count_nonzero(solution.aliased):
         warnings.warn(
             f"Aliased: {_named(np.flatnonzero(solution.aliased), data)}. Each is constant or a "
             "linear combination of earlier columns, so its coefficient is set to 0.",

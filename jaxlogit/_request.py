@@ -50,8 +50,8 @@ def make_request(
         has_l1 = is_traced(l1) or bool(np.any(l1))
         penalised, suspects = True, range(d if holds_hessian(n_logits, d) else 0)
     else:
-        has_l1 = bool(l1.any())
-        penalised = has_l1 or bool(l2.any())
+        has_l1 = bool(np.count_nonzero(l1))
+        penalised = has_l1 or bool(np.count_nonzero(l2))
         suspects = _suspects(np.asarray(l2) + np.asarray(l1)) if penalised else range(d)
     if settings.firth and (penalised or settings.n_classes):
         raise ValueError(
@@ -87,16 +87,19 @@ def make_fit(
     solution: Solution, inputs: Inputs, options: Options, names: tuple[str, ...] | None = None
 ) -> Fit:
     """In the caller's dtype, with NaN for whatever did not converge. Batches may pass."""
-    xp, dtype, theta = namespace(solution.status), options.dtype, solution.theta
-    # A product, not a choice, so that derivatives are NaN too.
-    spoil = xp.where(solution.status == Status.CONVERGED, 1, np.nan).astype(theta.dtype)
-    theta = theta * spoil.reshape(spoil.shape + (1,) * (theta.ndim - spoil.ndim))
+    xp, dtype = namespace(solution.status), options.dtype
+    theta, objective = solution.theta, solution.objective
+    if solution.status is not Status.CONVERGED:
+        # A product, not a choice, so that derivatives are NaN too.
+        spoil = xp.where(solution.status == Status.CONVERGED, 1, np.nan).astype(theta.dtype)
+        theta = theta * spoil.reshape(spoil.shape + (1,) * (theta.ndim - spoil.ndim))
+        objective = objective * spoil
     zeros = xp.zeros(solution.aliased.shape, dtype)
     return Fit(
         to_params(theta.astype(dtype), options),
         solution.status,
         solution.aliased,
-        (solution.objective * spoil).astype(dtype),
+        objective.astype(dtype)[()],
         solution.n_steps,
         zeros if inputs.l1 is None else zeros + inputs.l1.astype(dtype),
         zeros + inputs.l2.astype(dtype),
@@ -121,9 +124,8 @@ def to_params(theta: Array, options: Options) -> Params | SoftmaxParams:
 
 def _suspects(penalty: np.ndarray) -> range | tuple[int, ...]:
     unpenalised = (penalty == 0).any(axis=0) if penalty.ndim == 2 else penalty == 0
-    if unpenalised.all():
-        return range(len(unpenalised))
-    return tuple(unpenalised.nonzero()[0].tolist())
+    (columns,) = unpenalised.nonzero()
+    return range(len(columns)) if len(columns) == len(unpenalised) else tuple(columns.tolist())
 
 
 def _too_many_unpenalised(n_columns: int, n_logits: int) -> ValueError:

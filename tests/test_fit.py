@@ -86,11 +86,12 @@ def test_a_new_penalty_reuses_the_program_under_strict_promotion():
     assert fits[-1.0].status == jl.Status.INVALID_INPUT
 
 
-def test_many_row_counts_share_a_few_programs(caplog):
+@pytest.mark.parametrize("place", [np.asarray, lambda a: jax.device_put(a, jax.devices("cpu")[0])])
+def test_many_row_counts_share_a_few_programs(caplog, place):
     X, y = logistic_data(3, n=9000, d=5)
     with jax.log_compiles():
         for n in np.geomspace(50, 9000, 50).astype(int):
-            assert jl.fit(X[:n], y[:n], l2=1.0).converged
+            assert jl.fit(place(X[:n]), place(y[:n].astype(int)), l2=1.0).converged
     assert sum("Finished XLA compilation" in line for line in caplog.messages) <= 5
 
 

@@ -13,6 +13,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlogit as jl
+from jaxlogit import _functions
 
 # Ten ones and thirty zeros at x = 0, and the reverse at x = 1.
 TABLE_X = np.repeat([0.0, 1.0], 40)[:, None]
@@ -318,6 +319,22 @@ def test_many_blocks_of_an_integer_matrix():
     peer = sm.Logit(y, ones)
     assert_allclose(matrix_of(jl.analytic_gradient(params, X, y)), -peer.score(matrix_of(params)))
     assert_allclose(jl.analytic_hessian(params, X, y), -peer.hessian(matrix_of(params)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_on_threads_are_those_of_the_repeated_rows(problem, dtype):
+    params, X, y, extras = problem
+    copies = _functions._SWEPT_ENTRIES // X.size + 1
+    tall = {name: np.repeat(part, copies, axis=0) for name, part in extras.items()}
+    tall_X, tall_y = np.repeat(X.astype(dtype), copies, axis=0), np.repeat(y, copies)
+    for total in jl.negative_log_likelihood, jl.analytic_gradient, jl.analytic_hessian:
+        found, once = total(params, tall_X, tall_y, **tall), total(params, X, y, **extras)
+        for part, expected in zip(jax.tree.leaves(found), jax.tree.leaves(once), strict=True):
+            assert part.dtype == dtype
+            assert_allclose(part / copies, expected, atol=len(y) * np.finfo(dtype).eps ** 0.6)
+    tall_X[-1, 2] = np.nan
+    with pytest.raises(ValueError, match=rf"X\[{len(tall_y) - 1}, 2\] is NaN"):
+        jl.analytic_gradient(params, tall_X, tall_y, **tall)
 
 
 def test_rows_of_weight_zero_add_nothing(problem):

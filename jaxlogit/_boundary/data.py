@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogit._boundary.arrays import as_array, column_names, first_true, is_sparse, locate
-from jaxlogit._boundary.policy import cast, is_host, is_traced, working_dtype
+from jaxlogit._boundary.policy import cast, is_host, is_traced, numpy_can_read, working_dtype
 from jaxlogit._xp import Array, namespace
 
 
@@ -31,10 +31,12 @@ def as_data(
     *,
     n_classes: int | None = None,
     also: Any = (),
+    numpy_rows: bool = False,
 ) -> Data:
     """Convert the data without reading it. A dense X on the host is neither copied nor cast.
 
     `also` is a pytree of the call's other arguments, which count towards NumPy or JAX rules.
+    With `numpy_rows`, the labels, weights and offset of a JAX X on the CPU may be NumPy's.
     """
     if n_classes is not None and not (isinstance(n_classes, numbers.Integral) and n_classes >= 2):
         raise ValueError(f"n_classes must be a plain integer of at least 2, not {n_classes!r}.")
@@ -46,18 +48,32 @@ def as_data(
     row_weights = as_rows("weights", weights, (n,))
     row_offset = as_rows("offset", offset, (n,), () if n_classes is None else (n_classes,))
     check_aligned(X=X, y=y, weights=weights, offset=offset)
-    return settle(matrix, labels, row_weights, row_offset, column_names(X), also)
+    return settle(matrix, labels, row_weights, row_offset, column_names(X), also, numpy_rows)
 
 
 def settle(
-    X: Array, y: Array, weights: Array, offset: Array, names: tuple[str, ...] | None, also: Any
+    X: Array,
+    y: Array,
+    weights: Array,
+    offset: Array,
+    names: tuple[str, ...] | None,
+    also: Any,
+    numpy_rows: bool = False,
 ) -> Data:
     """Choose NumPy or JAX and the working dtype for arrays whose shapes agree."""
     host = is_host(X, y, weights, offset, also)
     dtype = working_dtype(X.dtype, host)
     if not (host and isinstance(X, np.ndarray)):
         X = cast(X, dtype, host)
-    y, weights, offset = (a if a is None else cast(a, dtype, host) for a in (y, weights, offset))
+    # JAX would compile a cast for each number of rows.
+    by_numpy = host or (numpy_rows and numpy_can_read(X, y, weights, offset))
+
+    def in_dtype(rows: Array) -> Array:
+        if by_numpy and rows.dtype != dtype:
+            rows = np.asarray(rows)
+        return cast(rows, dtype, by_numpy)
+
+    y, weights, offset = [rows if rows is None else in_dtype(rows) for rows in (y, weights, offset)]
     return Data(X, y, weights, offset, dtype, host, names)
 
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
+from jax.sharding import SingleDeviceSharding
 
 from jaxlogit._boundary.arrays import is_sparse
 from jaxlogit._xp import Array, is_jax
@@ -51,13 +52,25 @@ def working_dtype(dtype: np.dtype, host: bool) -> np.dtype:
 def cast(array: Array, dtype: np.dtype, host: bool) -> Array:
     """`array` in `dtype`: NumPy if `host` and otherwise JAX, though a sparse matrix stays SciPy."""
     if array.dtype != dtype:
-        if is_sparse(array):
-            # SciPy's `astype` merges duplicate entries in place, in arrays that the caller owns.
-            entries = cast(array.data, dtype, host=True)
-            return type(array)((entries, array.indices, array.indptr), shape=array.shape)
-        with np.errstate(over="ignore"):  # the resulting inf is reported by `check_values`
-            array = array.astype(dtype)
+        array = _as_dtype(array, dtype)
     return array if host or is_jax(array) or is_sparse(array) else jnp.asarray(array)
+
+
+@np.errstate(over="ignore")  # the resulting inf is reported by `check_values`
+def _as_dtype(array: Array, dtype: np.dtype) -> Array:
+    if is_sparse(array):
+        # SciPy's `astype` merges duplicate entries in place, in arrays that the caller owns.
+        entries = array.data.astype(dtype)
+        return type(array)((entries, array.indices, array.indptr), shape=array.shape)
+    return array.astype(dtype)
+
+
+def numpy_can_read(*arrays: Array) -> bool:
+    """Whether no trace is active, and each JAX array among these lies on a single CPU device."""
+    return not is_tracing() and all(
+        isinstance(array.sharding, SingleDeviceSharding) and array.device.platform == "cpu"
+        for array in filter(is_jax, arrays)
+    )
 
 
 def call_jax(host: bool, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

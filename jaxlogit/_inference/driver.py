@@ -64,9 +64,10 @@ def data_of(fit: Fit, X: Any, y: Any, weights: Any, offset: Any, also: Any = ())
     if np.ndim(fit.status):
         raise ValueError("fit is a batch. Pass one member, such as `fit[0]`, or use `jax.vmap`.")
     if not is_traced(known := (fit.status, fit.l1, fit.l2)):
-        status, l1, l2 = jax.device_get(known)
+        status, l1, l2 = map(np.asarray, known)
         _raise_unless_sound(fit_verdict(Fit(fit.params, status, None, None, None, l1, l2)))
-    data = as_data(X, y, weights, offset, n_classes=class_count(fit.params), also=(fit, also))
+    n_classes = class_count(fit.params)
+    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(fit, also), numpy_rows=True)
     d = fit.coef.shape[-1]
     if data.X.shape[1] != d:
         raise ValueError(f"X has {data.X.shape[1]} columns, but the fit was made on {d}.")
@@ -98,7 +99,7 @@ def run(task: Task, fit: Fit, data: Data, *arrays: Any, settings: tuple[Hashable
     else:
         with host_problem(to_host(inputs), options) as problem:
             problem = problem._replace(rows=problem.rows.in_float64())
-            result, verdict = _evaluate(job, problem, *jax.device_get((fit, arrays)))
+            result, verdict = _evaluate(job, problem, *jax.tree.map(np.asarray, (fit, arrays)))
         result = deliver(result, data)
     if int(verdict) != Verdict.SOUND:
         check_values(data, n_classes=model.n_classes)

@@ -130,7 +130,7 @@ class Inference:
 def _length(vectors: Array) -> Array:
     """Along the last axis, scaled so that squares cannot overflow float32."""
     xp, size = namespace(vectors), abs(vectors).max(axis=-1, keepdims=True)
-    return size[..., 0] * xp.linalg.norm(vectors / xp.where(size > 0, size, 1), axis=-1)
+    return size.squeeze(-1) * xp.linalg.norm(vectors / xp.where(size > 0, size, 1), axis=-1)
 
 
 def term_names(columns: tuple[str, ...] | None, d: int) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ def solve_concrete(inputs: Inputs, options: Options) -> Solution:
             return _solve_on_device(_to_device(inputs, options), options)
     if is_tiny(inputs, options):
         solution = attempt_tiny(inputs, options)
-        if solution.status != Status.NOT_CONVERGED:
+        if int(solution.status) != Status.NOT_CONVERGED:
             return solution
         with host_problem(inputs, options) as problem:
             return investigate(problem, solution)
@@ -118,9 +118,9 @@ def stays_on_device(inputs: Inputs, options: Options) -> bool:
 
 
 def to_host(inputs: Inputs) -> Inputs:
-    data = inputs.data.map(lambda part: np.asarray(part) if is_jax(part) else part)
-    rest = (None if part is None else np.asarray(part, np.float64) for part in inputs[1:])
-    return Inputs(data, *rest)
+    data = [np.asarray(part) if is_jax(part) else part for part in inputs.data]
+    rest = [None if part is None else np.asarray(part, np.float64) for part in inputs[1:]]
+    return Inputs(Block(*data), *rest)
 
 
 def _to_device(inputs: Inputs, options: Options) -> Inputs:

@@ -5,6 +5,7 @@ problems of similar shapes share a program, and packed, because each argument co
 """
 
 import functools
+from bisect import bisect_left
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +35,7 @@ def is_tiny(inputs: Inputs, options: Options) -> bool:
 
 def attempt_tiny(inputs: Inputs, options: Options) -> Solution:
     (x, y, weights, offset), (n, d) = inputs.data, inputs.data.x.shape
-    height = next(size for size in _HEIGHTS if size >= n)
-    width = next(size for size in _WIDTHS if size >= d)
+    height, width = _HEIGHTS[bisect_left(_HEIGHTS, n)], _WIDTHS[bisect_left(_WIDTHS, d)]
     packed = _aligned_zeros((width + 4, height))
     packed[:d, :n] = x.T
     packed[:d, n:] = packed[:d, :1]  # rows of no weight, which keep the centre among the data
@@ -48,7 +48,7 @@ def attempt_tiny(inputs: Inputs, options: Options) -> Solution:
 
     with jax.enable_x64(True), jax.default_device(_cpu()):
         result = np.asarray(_attempt_packed(packed, options.intercept, options.tol))
-    status, n_steps = result[:2].astype(np.int32)
+    status, n_steps = np.int32(result[0]), np.int32(result[1])
     return Solution(result[3 : d + 4], status, result[2], n_steps, np.zeros(d, bool), np.zeros(d))
 
 

@@ -144,7 +144,12 @@ class NarrowFeatures(NamedTuple):
         return _narrow_product(values, self.terms**2, axis=1)
 
     def gram(self, weights: Array, rough: bool = False) -> Array:
-        return jnp.inner(self.terms * weights[None, :], self.terms)
+        size, weighted = len(self.terms), self.terms * weights[None, :]
+        # On a CPU, XLA repacks the right factor in every step, unless its rows fill whole vectors.
+        return lax.platform_dependent(
+            cpu=lambda: (weighted @ jnp.pad(self.terms.T, ((0, 0), (0, -size % 8))))[:, :size],
+            default=lambda: jnp.inner(weighted, self.terms),
+        )
 
     def reach(self) -> Array:
         return abs(self.terms).max(axis=1)

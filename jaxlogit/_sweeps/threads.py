@@ -53,7 +53,7 @@ class _SerialBlas:
             if self.users == 0:
                 # BLAS has already read the CPU affinity, OMP_NUM_THREADS and threadpoolctl limits.
                 limits = [library.num_threads for library in self.blas.lib_controllers]
-                self.allowed = min(limits, default=os.cpu_count() or 1)
+                self.allowed = min(limits) if limits else os.cpu_count() or 1
                 self.restore.enter_context(self.blas.limit(limits=1))
             self.users += 1
             return self.allowed
