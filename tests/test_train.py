@@ -46,6 +46,19 @@ def test_the_loop_is_the_hand_derived_update():
         assert not run.converged
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_decrement_sees_the_flat_directions_of_a_polynomial(seed):
+    rng = np.random.default_rng(seed)
+    age = rng.uniform(20, 70, 2000)
+    y = rng.random(2000) < jl.sigmoid(((age - 45) / 15) ** 2 - 1)
+    X = np.column_stack([age, age**2, age**3, rng.normal(size=(2000, 5))])
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    run = jl.train(X, y, steps=300)
+    slope = vector(jl.analytic_gradient(run.params, X, y))
+    exact = np.sqrt(slope @ np.linalg.solve(jl.analytic_hessian(run.params, X, y), slope))
+    assert_allclose(run.decrement, exact, rtol=1e-3)
+
+
 def test_weights_offset_ridge_and_no_intercept():
     weights, offset = np.random.default_rng(0).uniform(0, 2, (2, 200))
     l2, given = np.array([0.0, 3.0, 50.0]), {"weights": weights, "offset": offset}
