@@ -4,7 +4,8 @@ import functools
 
 import jax
 import numpy as np
-from scipy.special import expit
+from scipy.optimize import newton
+from scipy.special import chdtri, expit
 
 import jaxlogit as jl
 from benchmarks import peers, tables
@@ -59,9 +60,32 @@ def inference(table):
             lambda: after_fit(jl.likelihood_ratio_test, terms=[table.X.shape[1]]).statistic,
             lambda: 2 * (logit().llf - logit(columns=-1).llf),
         ),
+        "wald_test": (
+            lambda: after_fit(jl.infer).wald_test([1, 2]).statistic,
+            lambda: logit().wald_test(np.eye(design.shape[1])[1:3], scalar=True).statistic,
+        ),
+        "profile_intervals, one term": (
+            lambda: after_fit(jl.profile_intervals, terms=[1]),
+            lambda: _profile_by_loop(logit(), term=1),
+        ),
     }
     for name, (ours, theirs) in calls.items():
         yield compare(f"fit and {name}: {table.title}", ours, {"statsmodels": theirs}, WITHIN)
+
+
+def _profile_by_loop(fit, term: int) -> list[float]:
+    """statsmodels has no profile, so: secant steps from the Wald limits, on warm-started fits."""
+    from statsmodels.api import Logit
+
+    y, design = fit.model.endog, fit.model.exog
+    others, start = np.delete(design, term, axis=1), np.delete(fit.params, term)
+
+    def excess(value):
+        held = Logit(y, others, offset=value * design[:, term], check_rank=False)
+        return 2 * (fit.llf - held.fit(start, disp=0, skip_hessian=True).llf) - chdtri(1, 0.05)
+
+    se = fit.bse[term]
+    return [newton(excess, at, x1=at + se / 100, tol=se / 1e3) for at in fit.conf_int()[term]]
 
 
 @on_tables("formula")
