@@ -97,9 +97,9 @@ def compare_gradients(
 
 def _call_users(gradient: Callable[..., Any], params: AnyParams, data: Data) -> AnyParams:
     given = {"weights": data.weights, "offset": data.offset}
-    X, y = (cast(array, data.dtype, data.host) for array in (data.X, data.y))
-    extras = {k: cast(v, data.dtype, data.host) for k, v in given.items() if v is not None}
-    result = call_jax(data.host, gradient, params, X, y, **extras)
+    extras = {name: value for name, value in given.items() if value is not None}
+    X = cast(data.X, data.dtype, data.host)
+    result = call_jax(data.host, gradient, params, X, data.y, **extras)
     parts = [as_array("gradient", part) for part in result] if isinstance(result, tuple) else []
     if [part.shape for part in parts] != [part.shape for part in params]:
         raise ValueError(

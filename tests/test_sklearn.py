@@ -164,6 +164,13 @@ def test_probabilities_keep_their_digits_in_the_tails(data, multi_class):
     np.testing.assert_allclose(model.predict_proba(far), expected, rtol=1e-11, atol=1e-300)
 
 
+def test_coefficients_set_by_hand_may_be_a_vector():
+    X, y, _ = jl.datasets.correlated(50, 3)
+    model = LogisticRegression().fit(X, y)
+    expected, model.coef_ = model.predict_proba(X), model.coef_.ravel()
+    np.testing.assert_allclose(model.predict_proba(X), expected)
+
+
 def test_failures_are_warnings(data, monkeypatch):
     X, y = data
     separating = np.c_[X, y == "bee"]

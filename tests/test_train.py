@@ -32,13 +32,17 @@ def test_reaches_the_optimum(dtype, options):
     assert_allclose([run.losses[0], run.objective], [200 * np.log(2), -OPTIMUM.llf], rtol=1e-6)
 
 
+def exact_decrement(params, X, y):
+    slope = vector(jl.analytic_gradient(params, X, y))
+    return np.sqrt(slope @ np.linalg.solve(jl.analytic_hessian(params, X, y), slope))
+
+
 def test_the_loop_is_the_hand_derived_update():
     params, losses = jl.Params(np.zeros(3), 0.0), []
     for _ in range(5):
         losses.append(jl.negative_log_likelihood(params, X, Y))
         params = jl.gradient_step(params, X, Y, learning_rate=0.01)
-    slope = vector(jl.analytic_gradient(params, X, Y))
-    decrement = np.sqrt(slope @ np.linalg.solve(jl.analytic_hessian(params, X, Y), slope))
+    decrement = exact_decrement(params, X, Y)
     for gradient in ("analytic", "autodiff"):
         run = jl.train(X, Y, learning_rate=0.01, steps=5, gradient=gradient)
         chex.assert_trees_all_close(run[:2], (params, np.array(losses)), rtol=1e-12)
@@ -54,9 +58,16 @@ def test_the_decrement_sees_the_flat_directions_of_a_polynomial(seed):
     X = np.column_stack([age, age**2, age**3, rng.normal(size=(2000, 5))])
     X = (X - X.mean(axis=0)) / X.std(axis=0)
     run = jl.train(X, y, steps=300)
-    slope = vector(jl.analytic_gradient(run.params, X, y))
-    exact = np.sqrt(slope @ np.linalg.solve(jl.analytic_hessian(run.params, X, y), slope))
-    assert_allclose(run.decrement, exact, rtol=1e-3)
+    assert_allclose(run.decrement, exact_decrement(run.params, X, y), rtol=1e-3)
+
+
+def test_the_decrement_sees_the_gap_between_nearly_equal_columns():
+    rng = np.random.default_rng(0)
+    X, gap = rng.normal(size=(1000, 10)), rng.normal(size=1000)
+    X[:, 1] = X[:, 0] + 1e-5 * gap
+    y = rng.random(1000) < jl.sigmoid(X[:, 0] + 2 * gap)
+    run = jl.train(X, y, steps=3)
+    assert_allclose(run.decrement, exact_decrement(run.params, X, y), rtol=1e-2)
 
 
 def test_weights_offset_ridge_and_no_intercept():

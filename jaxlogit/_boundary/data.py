@@ -36,7 +36,8 @@ def as_data(
     """Convert the data without reading it. A dense X on the host is neither copied nor cast.
 
     `also` is a pytree of the call's other arguments, which count towards NumPy or JAX rules.
-    With `numpy_rows`, the labels, weights and offset of a JAX X on the CPU may be NumPy's.
+    `numpy_rows` is for work that NumPy does anyway where X is on the CPU. The labels, weights and
+    offset may then be NumPy's, even under JAX's rules.
     """
     if n_classes is not None and not (isinstance(n_classes, numbers.Integral) and n_classes >= 2):
         raise ValueError(f"n_classes must be a plain integer of at least 2, not {n_classes!r}.")

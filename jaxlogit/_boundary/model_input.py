@@ -68,7 +68,6 @@ def as_likelihood_input(
         _flatten("offset", offset, leading, params.intercept.shape),
         n_classes=class_count(params),
         also=(params, also),
-        numpy_rows=True,
     )
     check_aligned(X=X, y=y, weights=weights, offset=offset)
     return cast_params(params, data.dtype, data.host), data._replace(names=column_names(X))

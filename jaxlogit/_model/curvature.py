@@ -23,7 +23,6 @@ from jaxlogit._xp import Array
 _POWER_STEPS = 20
 _CG_STEPS = 1000
 _CG_STEPS_WHEN_FAR = 25
-_LEAST_GAIN_WHEN_FAR = 1e-6  # at 1e-3, a pause before a flat direction passes for the end
 
 
 def safe_rate(
@@ -128,25 +127,22 @@ def _conjugate_gradients(
         return jnp.square(residual).sum() <= damping * squared / 100  # so under 1% is missing
 
     def running(state: tuple[Array, ...]) -> Array:
-        count, _, residual, _, squared, gain = state
-        settled = (count >= _CG_STEPS_WHEN_FAR) | (gain < _LEAST_GAIN_WHEN_FAR * squared)
-        done = is_solved(residual, squared) | (settled & (squared > far)) | (count >= _CG_STEPS)
-        return ~done & jnp.isfinite(residual).all()
+        count, _, residual, _, squared = state
+        budget = jnp.where(squared > far, _CG_STEPS_WHEN_FAR, _CG_STEPS)
+        return (count < budget) & ~is_solved(residual, squared) & jnp.isfinite(residual).all()
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, step, residual, direction, squared, _ = state
+        count, step, residual, direction, squared = state
         image = scale * times(scale * direction) + damping * direction
         size = jnp.square(residual).sum()
         length = size / jnp.abs((direction * image).sum())
         residual = residual - length * image
         turned = residual + jnp.square(residual).sum() / size * direction
-        gain = length * size
-        return count + 1, step + length * direction, residual, turned, squared + gain, gain
+        return count + 1, step + length * direction, residual, turned, squared + length * size
 
     target = scale * slope
-    zero = 0 * target.sum()
-    start = (jnp.int32(0), 0 * target, target, target, zero, zero)
-    _, step, residual, _, squared, _ = lax.while_loop(running, advance, start)
+    start = (jnp.int32(0), 0 * target, target, target, 0 * target.sum())
+    _, step, residual, _, squared = lax.while_loop(running, advance, start)
     return scale * step, squared, is_solved(residual, squared)
 
 

@@ -57,7 +57,7 @@ class LogisticClassifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         # A bad value shows in the scores, which saves a read of X, unless its column was skipped.
         if issparse(self.coef_) or not np.isfinite(scores).all():
             assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
-        return scores.ravel() if scores.shape[1] == 1 else scores
+        return scores.ravel() if scores.shape[1:] == (1,) else scores
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(n, K): the probability of each of `classes_`."""
