@@ -33,8 +33,10 @@ def _tall(scale: Scale) -> tuple[np.ndarray, np.ndarray, str]:
 
 @case("costs", "reads")
 def reads(scale):
-    X, _, size = _tall(scale)
-    ours, vector = dense_race(scale, "tall").rows[0], np.ones(X.shape[1])
+    """The fit is timed again beside the read, because the machine's speed drifts."""
+    X, y, size = _tall(scale)
+    error, vector = dense_race(scale, "tall").rows[0].error, np.ones(X.shape[1])
+    ours = Row(OURS, timing.least(lambda: jl.fit(X, y, l2=1.0)), error)
     read = timing.least(lambda: X @ vector)
     result = Result(f"{size}, in reads", [ours, Row("X @ v", read)], accurate=ours.error <= GAP)
     yield result.limit("reads of X", ours.seconds / read, 10, "")
