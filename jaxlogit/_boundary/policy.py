@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
-from jax.sharding import SingleDeviceSharding
 
 from jaxlogit._boundary.arrays import is_sparse
 from jaxlogit._xp import Array, is_jax
@@ -68,7 +67,7 @@ def _as_dtype(array: Array, dtype: np.dtype) -> Array:
 def numpy_can_read(*arrays: Array) -> bool:
     """Whether no trace is active, and each JAX array among these lies on a single CPU device."""
     return not is_tracing() and all(
-        isinstance(array.sharding, SingleDeviceSharding) and array.device.platform == "cpu"
+        [device.platform for device in array.sharding.device_set] == ["cpu"]
         for array in filter(is_jax, arrays)
     )
 
