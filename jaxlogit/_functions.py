@@ -177,7 +177,7 @@ _loss, _gradient, _hessian = map(_swept, (sums.loss, sums.gradient, sums.hessian
 
 
 def _descend(params: AnyParams, rows: Rows, rate: Array) -> AnyParams:
-    slope = _gradient(params, rows)
+    slope = _gradient(params, rows)  # `jax.tree.map` would add a tenth to a small step
     return type(params)(params.coef - rate * slope.coef, params.intercept - rate * slope.intercept)
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy.sparse
 import scipy.stats
 from numpy.testing import assert_allclose
 from spector_data import GROUPS, WEIGHTS, X, Y

@@ -1,7 +1,5 @@
 """Plots, simulated data and the placing of rows. Most have no peer, so they are only timed."""
 
-import functools
-
 import jax
 import numpy as np
 
@@ -25,12 +23,14 @@ def plots(scale):
         plot(*arguments, ax=canvas.figure.subplots())
         canvas.draw()
 
+    def timed(name, *call):
+        return Row(name, timing.least(lambda: drawn(*call)))
+
     table = tables.load("simulated", scale)
     for n in 1_000, len(table.y):
         X, y = table.X[:n], table.y[:n]
         fit, grid = jl.fit(X, y), np.geomspace(1e3, 1e-1, 5)
         calls = [
-            (lambda ax: ax.plot([0, 1]),),
             (jl.plot.curve, fit, X, y),
             (jl.plot.boundary, fit, X, y),
             (jl.plot.calibration, jl.predict_proba(fit.params, X), y),
@@ -40,11 +40,8 @@ def plots(scale):
             (jl.plot.losses, jl.train(X, y, steps=20)),
             (jl.plot.gradients, jl.compare_gradients(fit.params, X, y)),
         ]
-        names = ["matplotlib, one line", *(f"plot.{call[0].__name__}" for call in calls[1:])]
-        rows = [
-            Row(name, timing.least(functools.partial(drawn, *call)))
-            for name, call in zip(names, calls, strict=True)
-        ]
+        rows = [timed("matplotlib, one line", lambda ax: ax.plot([0, 1]))]
+        rows += [timed(f"plot.{plot.__name__}", plot, *arguments) for plot, *arguments in calls]
         yield Result(f"plots, drawn: {len(y):,} x {X.shape[1]}", rows)
 
 

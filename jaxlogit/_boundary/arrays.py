@@ -59,8 +59,6 @@ def first_true(flags: np.ndarray) -> tuple[int, ...]:
 def _convert(name: str, value: Any) -> Array:
     if is_jax(value):
         return value
-    if isinstance(value, float):
-        return np.asarray(value)
     if is_sparse(value):
         from scipy.sparse import csr_array  # slow to import, and already loaded if we get here
 

@@ -118,9 +118,9 @@ def stays_on_device(inputs: Inputs, options: Options) -> bool:
 
 
 def to_host(inputs: Inputs) -> Inputs:
-    data = [np.asarray(part) if is_jax(part) else part for part in inputs.data]
+    data = inputs.data.map(lambda part: np.asarray(part) if is_jax(part) else part)
     rest = [None if part is None else np.asarray(part, np.float64) for part in inputs[1:]]
-    return Inputs(Block(*data), *rest)
+    return Inputs(data, *rest)
 
 
 def _to_device(inputs: Inputs, options: Options) -> Inputs:

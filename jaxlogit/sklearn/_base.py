@@ -61,26 +61,30 @@ class LogisticClassifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(n, K): the probability of each of `classes_`."""
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            eta = 2 * scores if self.multi_class == "multinomial" else scores
+        eta = self._logits(X)
+        if eta.ndim == 1:
             with np.errstate(over="ignore"):
                 return np.stack([sigmoid(-eta), sigmoid(eta)], axis=1)
-        return softmax((log_expit(scores) if self.multi_class == "ovr" else scores).T).T
+        return softmax(eta.T).T
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """(n, K): log-probabilities, which stay finite where the probabilities underflow."""
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            scores = np.column_stack([-scores, scores])
-            if self.multi_class != "multinomial":
-                return log_expit(scores)
-        return log_softmax(log_expit(scores) if self.multi_class == "ovr" else scores, axis=1)
+        eta = self._logits(X)
+        if eta.ndim == 1:
+            return log_expit(np.column_stack([-eta, eta]))
+        return log_softmax(eta, axis=1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _logits(self, X: Any) -> np.ndarray:
+        """What the sigmoid, (n,), or the softmax, (n, K), turns into probabilities."""
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return 2 * scores if self.multi_class == "multinomial" else scores
+        return log_expit(scores) if self.multi_class == "ovr" else scores
 
     def _encode(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array | None]:
         """X, labels that index `classes_`, and weights. `fit` finds NaN without an extra read."""
