@@ -7,7 +7,7 @@ the same code, jitted. Values are searched for a cause only once a result is see
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -35,8 +35,6 @@ from jaxlogit._xp import Array, namespace
 
 _MOST_HESSIAN_TERMS = 2**16
 _SWEPT_ENTRIES = 2**21
-
-P = TypeVar("P", Params, SoftmaxParams)
 
 
 def sigmoid(eta: Any) -> Array:
@@ -113,7 +111,9 @@ def log_likelihood(
     return seedable(_evaluate(_loss, params, data, link=operator.neg)[0])
 
 
-def analytic_gradient(params: P, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> P:
+def analytic_gradient[P: (Params, SoftmaxParams)](
+    params: P, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+) -> P:
     """The hand-derived gradient of `negative_log_likelihood`, in the form of `params`.
 
     It is `sum_i w_i (p_i - y_i) x_i`, with `x_i0 = 1` for the intercept, and uses no autodiff.
@@ -140,7 +140,7 @@ def analytic_hessian(
     return _evaluate(_hessian, params, data)[0]
 
 
-def gradient_step(
+def gradient_step[P: (Params, SoftmaxParams)](
     params: P, X: Any, y: Any, *, learning_rate: Any, weights: Any = None, offset: Any = None
 ) -> P:
     """One step of the hand-derived update, `theta += learning_rate * sum_i w_i (y_i - p_i) x_i`.

@@ -6,7 +6,6 @@ separation test depends on that.
 """
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from jax.tree_util import register_static
 
@@ -90,7 +89,7 @@ class Softmax:
         return namespace(y).arange(self.n_classes, dtype=y.dtype)[:, None] == y[None, :]
 
 
-Likelihood: TypeAlias = Bernoulli | Softmax
+type Likelihood = Bernoulli | Softmax
 
 
 def softmax(eta: Array) -> Array:

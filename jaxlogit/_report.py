@@ -1,13 +1,12 @@
 """Turn the status of a concrete fit into an error or a warning that says what to do."""
 
-import warnings
-
 import numpy as np
 
 from jaxlogit._boundary import Data, check_values
 from jaxlogit._request import to_params
 from jaxlogit._solver.problem import Options, Solution
 from jaxlogit._status import ConvergenceError, SeparationError, Status
+from jaxlogit._warn import warn
 
 _MOST_NAMES = 10
 
@@ -16,7 +15,7 @@ def report(solution: Solution, options: Options, data: Data) -> None:
     """`solution` holds NumPy arrays."""
     status = int(solution.status)
     if status == Status.CONVERGED:
-        _warn(solution, options, data)
+        _warn_of_lost_terms(solution, options, data)
         return
     if status == Status.SEPARATED:
         raise _separation_error(solution, options, data)
@@ -40,18 +39,16 @@ def report(solution: Solution, options: Options, data: Data) -> None:
     )
 
 
-def _warn(solution: Solution, options: Options, data: Data) -> None:
+def _warn_of_lost_terms(solution: Solution, options: Options, data: Data) -> None:
     if np.count_nonzero(solution.aliased):
-        warnings.warn(
+        warn(
             f"Aliased: {_named(np.flatnonzero(solution.aliased), data)}. Each is constant or a "
-            "linear combination of earlier columns, so its coefficient is set to 0.",
-            stacklevel=5,
+            "linear combination of earlier columns, so its coefficient is set to 0."
         )
     if options.likelihood.shape and (absent := np.isneginf(solution.theta[:, 0])).any():
-        warnings.warn(
+        warn(
             f"No rows have class {np.flatnonzero(absent).tolist()}. The intercept of such a class "
-            "is -inf, and its probability 0.",
-            stacklevel=5,
+            "is -inf, and its probability 0."
         )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,8 +17,6 @@ from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._status import Status
 from jaxlogit._sweeps.contract import Block
 from jaxlogit._xp import Array, is_jax, namespace
-
-T = TypeVar("T")
 
 _MOST_PARAMETERS = 2**26  # the solver keeps about 50 vectors of this length
 
@@ -109,7 +107,7 @@ def make_fit(
     )
 
 
-def deliver(result: T, data: Data) -> T:
+def deliver[T](result: T, data: Data) -> T:
     """A result of NumPy arrays, as the kind of array that the caller gave, on the same device."""
     if data.host:
         return result

@@ -7,7 +7,7 @@ compiled, and Ctrl-C works. JAX values get `lax.while_loop` and `lax.cond` (the 
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,8 @@ import numpy as np
 from jax import lax
 
 # A NumPy or JAX array. Their stubs share no useful supertype, so shapes are given in docstrings.
-Array: TypeAlias = Any
+type Array = Any
 
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
 _HOST_TYPES = (np.ndarray, np.generic, bool, int, float, type(None))
 
@@ -33,7 +31,7 @@ def namespace(*arrays: object) -> Any:
     return jnp if any(map(is_jax, arrays)) else np
 
 
-def with_solver_settings(function: F) -> F:
+def with_solver_settings[F: Callable[..., Any]](function: F) -> F:
     """Trace with exact products, for a GPU would use TF32; and with NumPy's promotion rules."""
 
     @functools.wraps(function)
@@ -48,7 +46,7 @@ def with_solver_settings(function: F) -> F:
     return wrapped  # type: ignore[return-value]
 
 
-def loop(running: Callable[[T], Array], advance: Callable[[T], T], state: T) -> T:
+def loop[T](running: Callable[[T], Array], advance: Callable[[T], T], state: T) -> T:
     """Apply `advance` while `running(state)`."""
     if any(map(is_jax, jax.tree.leaves(state))):
         return lax.while_loop(running, advance, state)
@@ -57,14 +55,14 @@ def loop(running: Callable[[T], Array], advance: Callable[[T], T], state: T) -> 
     return state
 
 
-def branch(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def branch[T](condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """Run one of two costly alternatives. Under `vmap`, both run."""
     if is_jax(condition):
         return lax.cond(condition, if_true, if_false)
     return if_true() if condition else if_false()
 
 
-def choose(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def choose[T](condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """`branch` for cheap alternatives: a trace computes both, and spares a GPU the wait."""
     if is_jax(condition):
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true(), if_false())

@@ -14,7 +14,7 @@ from jaxlogit._xp import Array, is_jax
 
 _BLOCK_ENTRIES = 2**20
 
-Index = tuple[int, ...]
+type Index = tuple[int, ...]
 
 
 def check_values(data: Data, *, n_classes: int | None = None, whole: bool = True) -> None:

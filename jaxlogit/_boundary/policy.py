@@ -5,7 +5,7 @@ JAX's own rules instead: switching x64 on inside the caller's transform is unsaf
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxlogit._boundary.arrays import is_sparse
 from jaxlogit._xp import Array, is_jax
-
-T = TypeVar("T")
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -72,7 +70,7 @@ def numpy_can_read(*arrays: Array) -> bool:
     )
 
 
-def call_jax(host: bool, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+def call_jax[T](host: bool, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call JAX code. If `host`, float64 is on for the call and the result's arrays are NumPy."""
     if not host:
         return function(*args, **kwargs)

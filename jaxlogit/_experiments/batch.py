@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,8 +16,6 @@ from jaxlogit._solver.problem import Inputs, Options
 from jaxlogit._solver.traced import batch_size, on_device
 from jaxlogit._sweeps.contract import Block
 from jaxlogit._xp import Array, is_jax, with_solver_settings
-
-T = TypeVar("T")
 
 
 class Batch(NamedTuple):
@@ -72,7 +70,7 @@ def alone(member: Inputs, options: Options) -> tuple[Inputs, Options]:
     return member._replace(l2=l2, l1=l1), options
 
 
-def measure(function: Callable[..., T], inputs: Inputs, options: Options, *args: Any) -> T:
+def measure[T](function: Callable[..., T], inputs: Inputs, options: Options, *args: Any) -> T:
     """`function(problem, *args)` for concrete data, where they lie."""
     if stays_on_device(inputs, options):
         return _measure_on_device(function, inputs, options, *args)
@@ -82,7 +80,7 @@ def measure(function: Callable[..., T], inputs: Inputs, options: Options, *args:
 
 @jax.jit(static_argnums=(0, 2))
 @with_solver_settings
-def _measure_on_device(
+def _measure_on_device[T](
     function: Callable[..., T], inputs: Inputs, options: Options, *args: Any
 ) -> T:
     return function(on_device(inputs, options), *args)

@@ -1,6 +1,5 @@
 """Standard errors and intervals from refits of resampled data."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +21,7 @@ from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._result import Fit
 from jaxlogit._solver.problem import Inputs
 from jaxlogit._status import Status
+from jaxlogit._warn import warn
 from jaxlogit._xp import Array, namespace, with_solver_settings
 
 _SHOWN_TERMS = 12
@@ -186,7 +186,7 @@ def bootstrap(
         batch = _by_rows(key, draws, inputs, data, clusters)
     result = Bootstrap(fit, fit_batch(batch, inputs, options, data), failed == "drop")
     if failed == "nan" and not is_tracing() and result.n_failed:
-        warnings.warn(result.reason, stacklevel=2)
+        warn(result.reason)
     return result
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +24,7 @@ from jaxlogit._inference.ratio import likelihood_ratio_test
 from jaxlogit._inference.result import Inference, term_positions
 from jaxlogit._inference.table import coefficient_cells
 from jaxlogit._result import Fit
+from jaxlogit._warn import warn
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -244,10 +244,9 @@ class FormulaFit:
         fitted, z = fitted / scale, z / scale
         relation = np.linalg.lstsq(fitted[:, used], fitted[:, aliased])[0]
         if (abs(z[:, used] @ relation - z[:, aliased]) > 1e-6).any():
-            warnings.warn(
+            warn(
                 "Some of these values depend on aliased terms, which the data do not determine "
-                "and which are taken as 0. Look for a combination of levels with no rows.",
-                stacklevel=4,
+                "and which are taken as 0. Look for a combination of levels with no rows."
             )
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ from jaxlogit._xp import Array, with_solver_settings
 
 # `task(problem, information, *arguments)` gives a pytree of floats, and the information with any
 # verdict of its own.
-Task: TypeAlias = Callable[..., tuple[Any, Information]]
+type Task = Callable[..., tuple[Any, Information]]
 
 REASONS = {
     Verdict.FAILED_FIT: "This fit found no optimum, so nothing can be inferred. See its `status`.",

@@ -5,7 +5,6 @@ still. Those fits run as a batch, on columns that are whitened and then turned s
 the term. The held term becomes an offset, and no member is ill-conditioned.
 """
 
-import warnings
 from typing import Any
 
 import jax
@@ -26,6 +25,7 @@ from jaxlogit._request import deliver
 from jaxlogit._result import Fit
 from jaxlogit._solver.problem import Problem
 from jaxlogit._sweeps.contract import Block
+from jaxlogit._warn import warn
 from jaxlogit._xp import Array
 
 _BATCH_NUMBERS = 2**25  # in the members' matrices, together
@@ -83,9 +83,7 @@ def _limits(
         distance = _distances(whitened, root[terms[batch]] / reach[batch, None], critical)
         limits[rows[batch], upper[batch]] = estimate[terms[batch]] + distance * reach[batch]
     if np.isnan(limits[rows]).any():
-        warnings.warn(
-            "Some limits are NaN, because a fit along their profile failed.", stacklevel=5
-        )
+        warn("Some limits are NaN, because a fit along their profile failed.")
     return limits, information
 
 

@@ -5,23 +5,21 @@ On Auto axes, and on one device, these helpers change nothing.
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxlogit._xp import Array, is_jax
 
-T = TypeVar("T")
 
-
-def replicate(values: T, *, beside: Any) -> T:
+def replicate[T](values: T, *, beside: Any) -> T:
     """Mark `values` as whole on each device, which tells autodiff where their gradient goes."""
     sharding = _replicated_sharding(beside)
     return values if sharding is None else jax.sharding.reshard(values, sharding)
 
 
-def sums_over_rows(function: Callable[..., T]) -> Callable[..., T]:
+def sums_over_rows[T](function: Callable[..., T]) -> Callable[..., T]:
     """Let the compiler partition a function whose results hold no rows. Keywords are static."""
 
     @functools.wraps(function)

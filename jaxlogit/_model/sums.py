@@ -1,6 +1,6 @@
 """The loss, and its hand-derived gradient and Hessian, as sums over rows."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import lax
@@ -12,7 +12,7 @@ from jaxlogit._model.rows import row_losses
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._xp import Array, is_jax, namespace
 
-AnyParams: TypeAlias = Params | SoftmaxParams
+type AnyParams = Params | SoftmaxParams
 
 
 class Rows(NamedTuple):

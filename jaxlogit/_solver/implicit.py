@@ -29,7 +29,7 @@ from jaxlogit._solver.traced import on_device, solve_traced
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, with_solver_settings
 
-Linear = Callable[[Array], Array]
+type Linear = Callable[[Array], Array]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

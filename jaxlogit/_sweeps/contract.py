@@ -1,7 +1,7 @@
 """What the solver may ask of the data, however they are stored."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,11 +33,11 @@ class Block(NamedTuple):
 
 
 # Totals add up over blocks, except those named "max_...", which keep their maximum.
-Totals: TypeAlias = dict[str, Array]
+type Totals = dict[str, Array]
 
 # `reduction(block, *args) -> Totals`. It must ignore rows of zero weight, which storage may use
 # as padding, and its arguments must be pytrees.
-Reduction: TypeAlias = Callable[..., Totals]
+type Reduction = Callable[..., Totals]
 
 
 class Rows(Protocol):

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -158,7 +158,7 @@ class NarrowFeatures(NamedTuple):
         return self.terms.T
 
 
-AnyFeatures: TypeAlias = Features | NarrowFeatures
+type AnyFeatures = Features | NarrowFeatures
 
 
 def _narrow_product(values: Array, terms: Array, axis: int) -> Array:

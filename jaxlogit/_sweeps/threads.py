@@ -6,14 +6,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 class Threads(NamedTuple):
@@ -21,14 +18,14 @@ class Threads(NamedTuple):
     pool: ThreadPoolExecutor | None = None
     stop: threading.Event | None = None
 
-    def until_stopped(self, items: Iterable[A]) -> Iterator[A]:
+    def until_stopped[A](self, items: Iterable[A]) -> Iterator[A]:
         """Only the caller's thread sees Ctrl-C. This lets the others drop their work too."""
         for item in items:
             if self.stop is not None and self.stop.is_set():
                 raise CancelledError
             yield item
 
-    def map(self, function: Callable[[A], B], items: Sequence[A]) -> list[B]:
+    def map[A, B](self, function: Callable[[A], B], items: Sequence[A]) -> list[B]:
         """Apply `function` to the items in parallel. The caller's thread takes the first."""
         if self.pool is None:
             return [function(item) for item in items]

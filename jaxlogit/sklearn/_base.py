@@ -1,6 +1,5 @@
 """What the two estimators share: scikit-learn's conventions, on either side of `fit`."""
 
-import warnings
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -22,6 +21,7 @@ from jaxlogit._likelihood import softmax
 from jaxlogit._model.rows import sigmoid
 from jaxlogit._solver.plan import is_small
 from jaxlogit._status import ConvergenceError, SeparationError
+from jaxlogit._warn import warn
 from jaxlogit._xp import Array
 
 # What scikit-learn's `get_params` holds for an argument that was left out.
@@ -123,7 +123,7 @@ class LogisticClassifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
             return ratios
         ratio = float(self.penalty == "l1")
         if ratios.any() and (ratios != ratio).any():
-            warnings.warn(f"penalty={self.penalty!r} overrides {name}={given!r}.", stacklevel=3)
+            warn(f"penalty={self.penalty!r} overrides {name}={given!r}.")
         return np.array([ratio])
 
     def _options(self, X: Array, n_classes: int | None) -> dict[str, Any]:
@@ -140,17 +140,16 @@ def solve(X: Array, y: Array, alpha: float, l1_ratio: float, **options: Any) -> 
         result = fit(X, y, l1=alpha * l1_ratio, l2=alpha * (1 - l1_ratio), **options)
     except ConvergenceError as error:
         message = f"The coefficients are the last iterate, not the optimum. {error}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
         return error.params, 0
     except SeparationError as error:
         if alpha > 0 or not error.columns:
             raise
-        warnings.warn(
+        warn(
             f"Columns {list(error.columns)} separate the classes, so no optimum exists without a "
             f"penalty. The coefficients are those for alpha={_ALPHA_UNDER_SEPARATION:g}, and their "
             "sizes mean nothing. Pass alpha > 0, or a finite C.",
             ConvergenceWarning,
-            stacklevel=3,
         )
         return solve(X, y, _ALPHA_UNDER_SEPARATION, 0, **options)
     return result.params, int(result.n_steps)
