@@ -46,7 +46,6 @@ def main(argv: list[str] | None = None) -> int:
 def _run_all(tasks: list[tuple[str, int]], jobs: int) -> Iterator[list[Result]]:
     threads = max((os.cpu_count() or 1) // jobs, 1)
     if jobs == 1:
-        prepare(None)
         yield from (run(*task) for task in tasks)
         return
     context = multiprocessing.get_context("spawn")  # JAX's threads do not survive a fork
@@ -70,4 +69,5 @@ def summary(results: list[Result]) -> str:
 
 
 if __name__ == "__main__":
+    prepare(None)
     sys.exit(main())

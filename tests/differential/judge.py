@@ -24,7 +24,7 @@ class Outcome(enum.StrEnum):
 class Answer(NamedTuple):
     status: str  # the name of a `Status`, or an unexpected error
     params: np.ndarray | None = None  # (K, d + 1), with the intercept first
-    aliased: np.ndarray | None = None  # None from a route that keeps every column
+    aliased: np.ndarray | None = None  # (d,)
     suspects: tuple[int, ...] = ()  # the columns blamed for separation
 
 
@@ -81,7 +81,7 @@ def _judge_success(problem: Problem, answer: Answer, other: Answer | None) -> Ve
     design = make_design(problem)
     if params.dtype != dtype or not np.isfinite(params).all():
         return Verdict(Outcome.WRONG, f"the parameters are not finite {dtype} numbers")
-    claimed = np.zeros(len(problem.l2), bool) if answer.aliased is None else answer.aliased
+    claimed = answer.aliased
     aliased, _ = aliased_columns(design, dtype, claimed)
     if (aliased != claimed).any():
         lists = np.flatnonzero(claimed), np.flatnonzero(aliased)
@@ -95,10 +95,10 @@ def _judge_success(problem: Problem, answer: Answer, other: Answer | None) -> Ve
 
     allowed = allowed_errors(optimum, dtype, params != 0)
     errors = {
-        "coefficients": _distance(params, optimum.params, allowed),
-        "objective": _gap(optimum, params),
+        "coefficients": distance(params, optimum.params, allowed),
+        "objective": relative_gap(optimum, params),
     }
-    if problem.n_classes and answer.aliased is not None:
+    if problem.n_classes:
         free = np.r_[True, problem.unpenalised]
         shift = abs(params.mean(axis=0, dtype=float)) / allowed.max(axis=0)
         errors["sum over classes"] = shift[free].max()
@@ -106,7 +106,7 @@ def _judge_success(problem: Problem, answer: Answer, other: Answer | None) -> Ve
         if (other.aliased != aliased).any():
             return Verdict(Outcome.WRONG, "the two forms alias different columns")
         allowed = allowed_errors(optimum, dtype, (params != 0) | (other.params != 0))
-        errors["the two forms"] = _distance(params, other.params, allowed)
+        errors["the two forms"] = distance(params, other.params, allowed)
     worst = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
     outcome = Outcome.RIGHT if errors[worst] <= 1 else Outcome.WRONG
     return Verdict(outcome, worst, float(errors[worst]))
@@ -118,14 +118,16 @@ def allowed_errors(optimum: Optimum, dtype: np.dtype, support: np.ndarray) -> np
     return np.maximum(np.maximum(statistical, rounding), 1e-200)
 
 
-def _distance(params: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> float:
+def distance(params: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> float:
+    """The worst coefficient's, in units of the promise."""
     difference = params.astype(np.longdouble) - expected
-    if len(difference) > 1:  # a shift of all classes changes the penalty alone, which `_gap` sees
+    if len(difference) > 1:  # a shift of all classes changes the penalty alone, which the gap sees
         difference -= difference.mean(axis=0)
     return float((abs(difference) / allowed).max())
 
 
-def _gap(optimum: Optimum, params: np.ndarray) -> float:
+def relative_gap(optimum: Optimum, params: np.ndarray) -> float:
+    """In units of the promise."""
     design, least = optimum.design, optimum.point.value
     gap = design.objective.at(design.centred(params)).value - least
     allowed = RELATIVE_GAP[params.dtype.name] * least

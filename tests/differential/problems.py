@@ -11,8 +11,22 @@ from scipy.special import expit, softmax
 
 PENALTIES = {"none": 0.3, "l2": 0.4, "l1": 0.2, "net": 0.1}
 RIDGE_OR_NONE = {"none": 0.4, "l2": 0.6}
+RIDGE = {"l2": 1.0}
 ANY_PENALTY = {"l2": 0.7, "l1": 0.2, "net": 0.1}
 LASSO = {"l1": 0.7, "net": 0.3}
+SHAPES = {  # in percent
+    "small": 40,  # exact Newton steps
+    "tall": 15,  # the Hessian of a sample
+    "very tall": 1,  # long sums, and a thin sample
+    "full": 6,  # the Hessian of all rows
+    "square": 4,  # the same, near or past separation
+    "kronecker": 9,
+    "words": 12,  # sparse, with a diagonal curvature
+    "levels": 1,  # sparse and unpenalised
+    "wide": 6,  # dense, with a diagonal curvature
+    "screened": 5,  # a lasso on a working set
+    "many terms": 1,  # a lasso with too many terms to factorise
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,6 +76,11 @@ class Shape(NamedTuple):
     density: float = 1.0
     dtype: type | None = None
     intercept: bool | None = None
+    weights_and_offset: bool | None = None
+
+    @property
+    def logits(self) -> tuple[int, ...]:
+        return (self.n, self.n_classes) if self.n_classes else (self.n,)
 
 
 def make_problem(seed: int, shape: Shape | None = None) -> Problem:
@@ -73,9 +92,13 @@ def make_problem(seed: int, shape: Shape | None = None) -> Problem:
     traits = [shape.name]
 
     X, causes, special = _design(rng, shape, dtype, seed % 5 == 0, traits)
-    offset = _offset(rng, shape, traits)
-    weights = _weights(rng, shape.n, traits)
+    offset = weights = None
+    if shape.weights_and_offset is not False:
+        offset, weights = _offset(rng, shape, traits), _weights(rng, shape.n, traits)
     y, weights = _labels(rng, shape, causes, offset, weights, traits)
+    if shape.weights_and_offset:
+        offset = np.zeros(shape.logits) if offset is None else offset
+        weights = np.ones(shape.n) if weights is None else weights
     X = X.astype(dtype)
     l2, l1 = _penalties(rng, shape, X, weights, special, traits)
 
@@ -112,14 +135,21 @@ def _random_shape(rng: Generator) -> Shape:
     def rows_past_small(terms: int) -> int:
         return int(min(2**18 / terms, 2**25 / terms**2) * rng.uniform(1.02, 1.2))
 
-    shares = {"small": 45, "tall": 15, "full": 6, "kronecker": 9, "words": 13, "wide": 6}
-    match name := _pick(rng, shares | {"screened": 5, "many terms": 1}):
+    match name := _pick(rng, SHAPES):
         case "small":
             d, density = between(2, 16), 0.3 if rng.random() < 0.15 else 1.0
             return Shape(name, between(8 * d, 1500), d, classes(0.25, 5), density=density)
         case "tall":
             d, density = between(8, 40), 0.2 if rng.random() < 0.15 else 1.0
             return Shape(name, rows_past_small(d + 1), d, density=density)
+        case "very tall":
+            return Shape(name, between(100_000, 400_000), between(2, 5))
+        case "square":
+            n_classes = classes(0.4, 4)
+            n = between(60, 120) if n_classes else between(200, 400)
+            return Shape(name, n, between(130, 200) if n_classes else 300, n_classes, RIDGE)
+        case "levels":
+            return Shape(name, between(2000, 3000), 260, None, {"none": 1}, 0.03)
         case "full":
             d = between(120, 160)
             return Shape(name, rows_past_small(d + 1), d)
@@ -285,8 +315,7 @@ def _offset(rng: Generator, shape: Shape, traits: list[str]) -> np.ndarray | Non
     if rng.random() < 0.8:
         return None
     traits.append("offset")
-    size = (shape.n, shape.n_classes) if shape.n_classes else shape.n
-    return rng.normal(rng.choice([0, 0, -8]), rng.choice([0.3, 2]), size)
+    return rng.normal(rng.choice([0, 0, -8]), rng.choice([0.3, 2]), shape.logits)
 
 
 def _weights(rng: Generator, n: int, traits: list[str]) -> np.ndarray | None:
@@ -329,7 +358,8 @@ def _labels(
     elif rng.random() < 0.1:
         trials = rng.integers(1, 20, n)
         y = rng.binomial(trials, expit(eta[:, 0])) / trials
-        weights = trials if weights is None else weights
+        if weights is None and shape.weights_and_offset is not False:
+            weights = trials
         traits.append("proportions")
     else:
         y = rng.random(n) < expit(eta[:, 0])
