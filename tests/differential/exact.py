@@ -85,7 +85,7 @@ class Objective:
             own = np.eye(self.n_logits, dtype=bool)[:, None, :]
             roots = np.where(own, point.rest.T, -point.p.T)
             roots *= np.sqrt(self.weights * point.p)[:, :, None]
-            root = (roots[:, :, classes] * self.z[:, terms]).reshape(-1, len(terms))
+            root = (roots[:, :, classes] * self.z[:, terms]).reshape(point.p.size, len(terms))
         squares = np.einsum("ij,ij->j", root, root)
         is_lasso = self.l1[terms] > 0
         ridge = self.l2[terms] + is_lasso * (_DAMPING**2 * squares + 1e-200)
@@ -260,7 +260,10 @@ class Optimum:
 
     @cached_property
     def params(self) -> np.ndarray:
-        return self.design.uncentred(self.minimum.theta)
+        params = self.design.uncentred(self.minimum.theta)
+        if len(params) > 1:
+            params[:, 0] -= params[:, 0].mean()
+        return params
 
     @cached_property
     def point(self) -> Point:
