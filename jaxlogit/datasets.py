@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit._likelihood import softmax
+from jaxlogit._limits import MOST_SIMULATED_NUMBERS, check_memory
 from jaxlogit._model.rows import sigmoid
 from jaxlogit._model.sums import linear_predictor
 from jaxlogit._params import Params, SoftmaxParams
@@ -25,6 +26,7 @@ def sat_scores(n: int = 200, *, seed: int = 0) -> Dataset:
 
     `P(pass) = sigmoid(-11 + 0.02 * score)`, which is 1/2 at 550. No real student is in it.
     """
+    _check_size(n, 1)
     rng = np.random.default_rng(seed)
     scores = np.clip(rng.normal(560, 90, (n, 1)).round(-1), 200, 800)
     return _label(rng, scores, Params(np.array([0.02]), np.float64(-11)))
@@ -38,6 +40,7 @@ def correlated(
     The true logits have mean -1 and standard deviation 2. With `n_classes`, each class's logit has
     standard deviation 2 and mean 0, before the coefficients are centred over the classes.
     """
+    _check_size(n, d, n_classes or 1)
     rng = np.random.default_rng(seed)
     factor = _autoregressive_factor(d, correlation)
     X = _normal_rows(rng, n, factor)
@@ -65,6 +68,7 @@ def two_gaussians(
     """
     if not 0 < prior < 1:
         raise ValueError(f"prior must be strictly between 0 and 1, not {prior}.")
+    _check_size(n, d)
     rng = np.random.default_rng(seed)
     factor = _autoregressive_factor(d, correlation)
     direction = rng.standard_normal(d)
@@ -73,6 +77,16 @@ def two_gaussians(
     X = _normal_rows(rng, n, factor) + np.outer(y - 0.5, gap)
     coef = np.linalg.solve(factor @ factor.T, gap)
     return Dataset(X, y, Params(coef, np.log(prior / (1 - prior))))
+
+
+def _check_size(n: int, d: int, n_classes: int = 1) -> None:
+    for shape in (
+        {"rows": n, "columns": d},
+        {"columns": d, "columns, for their correlations": d},
+        {"rows": n, "classes": n_classes},
+        {"classes": n_classes, "columns": d},
+    ):
+        check_memory(MOST_SIMULATED_NUMBERS, "Simulate a smaller data set.", shape)
 
 
 def _autoregressive_factor(d: int, correlation: float) -> np.ndarray:

@@ -166,7 +166,6 @@ def bootstrap(
     The other arguments, and the errors if the data themselves have no optimum, are those of `fit`.
     """
     key = as_key(key)
-    check_draws(draws, least=2)
     if failed not in ("nan", "drop"):
         raise ValueError(f'failed must be "nan" or "drop", not {failed!r}.')
     if unit not in ("rows", "trials"):
@@ -174,6 +173,7 @@ def bootstrap(
     if unit == "trials" and (clusters is not None or weights is None):
         raise ValueError('unit="trials" needs the numbers of trials as weights, and no clusters.')
     data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l2, l1))
+    check_draws(draws, 2, data, n_classes)
     check_aligned(X=X, y=y, clusters=clusters)
     settings = Settings(intercept, n_classes, firth, tol, max_steps)
     l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)

@@ -12,7 +12,7 @@ from jaxlogit._experiments.batch import measure, on_host, replaced, stacked_batc
 from jaxlogit._experiments.chunks import MOST_COPIED_BYTES
 from jaxlogit._experiments.draws import used_rows
 from jaxlogit._experiments.folds import Split, make_splits
-from jaxlogit._experiments.grids import Grid, check_targets, make_grid
+from jaxlogit._experiments.grids import Grid, check_grid_fits, check_targets, make_grid
 from jaxlogit._experiments.many import as_stacked_data
 from jaxlogit._experiments.path import describe_grids, solve_grid
 from jaxlogit._experiments.run import finish, solve_batch, stack_solutions, start_job
@@ -124,6 +124,7 @@ def cross_validate(
     check_targets(data, settings)
     inputs, options = make_request(data, grid.l2, grid.l1, None, settings)
     splits = make_splits(key, folds, groups, on_host(data.y), used_rows(data))
+    check_grid_fits(data, settings, len(grid.l2), len(splits))
     solutions, sums, masses, n_left_out = _run_folds(inputs, options, grid, data, splits)
 
     with np.errstate(invalid="ignore"):

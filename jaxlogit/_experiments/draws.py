@@ -10,23 +10,38 @@ import numpy as np
 from jaxlogit._boundary import Data, is_traced, is_tracing
 from jaxlogit._experiments.batch import on_host
 from jaxlogit._experiments.chunks import is_accelerated
+from jaxlogit._limits import MOST_FITS, check_count, check_results
 from jaxlogit._xp import Array, is_jax
+
+_THREEFRY = "threefry2x32"
 
 
 def as_key(key: Any) -> Array:
+    """A key whose draws are the same alone and under `vmap`, which those of `rbg` keys are not."""
     if is_jax(key) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
-        return key
-    if getattr(key, "dtype", None) == np.uint32 and key.shape == (2,):
-        return jax.random.wrap_key_data(key)
+        if str(jax.random.key_impl(key)).startswith(("threefry", "philox")):
+            return key
+        return _hashed(jax.random.key_data(key))
+    if getattr(key, "dtype", None) == np.uint32 and key.shape in ((1,), (2,), (4,)):  # a raw key
+        return jax.random.wrap_key_data(key, impl=_THREEFRY) if len(key) == 2 else _hashed(key)
     raise TypeError(
-        "The first argument must be one random key, such as `jax.random.key(0)`, "
+        "key must be one random key, such as `jax.random.key(0)`, "
         f"not a {type(key).__name__} of shape {getattr(key, 'shape', ())}."
     )
 
 
-def check_draws(draws: Any, least: int) -> None:
+@jax.jit
+def _hashed(words: Array) -> Array:
+    return functools.reduce(jax.random.fold_in, words.ravel(), jax.random.key(0, impl=_THREEFRY))
+
+
+def check_draws(draws: Any, least: int, data: Data, n_classes: int | None) -> None:
     if not (isinstance(draws, int | np.integer) and draws >= least):
         raise ValueError(f"draws must be an integer of at least {least}, not {draws!r}.")
+    remedy = "Take fewer draws, or pool several calls with different keys."
+    fits = {"draws": int(draws)}
+    check_count(MOST_FITS, remedy, fits)
+    check_results(remedy, fits, data.X.shape[1], n_classes)
 
 
 def host_generator(key: Any) -> np.random.Generator:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogit._experiments.draws import as_ids, host_generator
+from jaxlogit._limits import MOST_FOLDS, check_count
 
 
 class Split(NamedTuple):
@@ -71,7 +72,9 @@ def _check_count(n_folds: int, most: int, units: str) -> None:
 
 
 def _from_ids(ids: np.ndarray) -> list[Split]:
-    return [Split(np.flatnonzero(ids == fold)) for fold in np.unique(ids[ids >= 0])]
+    folds = np.unique(ids[ids >= 0])
+    check_count(MOST_FOLDS, "Use fewer: 5 or 10 are usual.", {"folds": len(folds)})
+    return [Split(np.flatnonzero(ids == fold)) for fold in folds]
 
 
 def _from_pair(pair: Any, n: int) -> Split:

@@ -1,6 +1,8 @@
 """Grids of penalties: given, or chosen from the data."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +10,7 @@ import numpy as np
 
 from jaxlogit._boundary import Data, as_array, check_values, is_traced
 from jaxlogit._experiments.batch import measure, on_host, replaced
+from jaxlogit._limits import MOST_FITS, MOST_GRID_POINTS, check_count, check_results
 from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._solver.concrete import solve_concrete
 from jaxlogit._solver.objective import build_objective
@@ -69,17 +72,27 @@ def make_grid(
             "pairs. For every combination, flatten the two arrays of `np.meshgrid`."
         )
     (l1_grid, l2_grid), size = grids, sizes[0] if sizes else grid_size
+    size = size or (_L1_POINTS if isinstance(l1_grid, str) else _L2_POINTS)
+    check_grid_length(size)
+    check_grid_fits(data, settings, size)
     if isinstance(l1_grid, str):
         fixed_l2 = l2 if l2_grid is None else 0 * l2
-        l1_grid = _automatic_l1(data, settings, l1, fixed_l2, size or _L1_POINTS)
+        l1_grid = _automatic_l1(data, settings, l1, fixed_l2, size)
         l2_grid = l1_grid if isinstance(l2_grid, str) else l2_grid
     elif isinstance(l2_grid, str):
-        l2_grid = _automatic_l2(data, settings, l2, size or _L2_POINTS)
+        l2_grid = _automatic_l2(data, settings, l2, size)
 
     ones = np.ones_like(l2_grid if l1_grid is None else l1_grid)
     l1s = np.outer(ones if l1_grid is None else l1_grid, l1).astype(l1.dtype)
     l2s = np.outer(ones if l2_grid is None else l2_grid, l2).astype(l2.dtype)
     return Grid(l1_grid, l2_grid, l1s, l2s)
+
+
+def check_grid_fits(data: Data, settings: Settings, size: int, n_folds: int = 1) -> None:
+    fits = {"targets": math.prod(data.y.shape[:-1]), "folds": n_folds, "penalties": size}
+    remedy = "Use fewer of them in each call."
+    check_count(MOST_FITS, remedy, fits)
+    check_results(remedy, fits, data.X.shape[1], settings.n_classes)
 
 
 def check_targets(data: Data, settings: Settings) -> None:
@@ -88,9 +101,16 @@ def check_targets(data: Data, settings: Settings) -> None:
     check_values(shared, n_classes=settings.n_classes)
 
 
+def check_grid_length(size: int) -> None:
+    remedy = "Use a coarser grid, and refine it around the best point."
+    check_count(MOST_GRID_POINTS, remedy, {"penalties in a grid": size})
+
+
 def _as_grid(name: str, value: Any) -> np.ndarray | str | None:
     if value is None or (isinstance(value, str) and value == "auto"):
         return value
+    if isinstance(value, Sequence) or len(getattr(value, "shape", ())) == 1:
+        check_grid_length(len(value))  # before it is copied
     grid = np.zeros(0) if isinstance(value, str) else np.array(as_array(name, value), np.float64)
     if grid.ndim != 1 or not len(grid) or not (np.isfinite(grid) & (grid >= 0)).all():
         raise ValueError(

@@ -7,6 +7,7 @@ import numpy as np
 from jaxlogit._boundary import Data, as_array, as_data, cast, is_traced
 from jaxlogit._experiments.batch import stacked_batch
 from jaxlogit._experiments.run import fit_batch
+from jaxlogit._limits import check_results
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._result import Fit
@@ -50,6 +51,7 @@ def fit_many(
             "or a penalty as (B, 1); or use `fit`."
         )
     _check_sizes(sizes)
+    check_results("Split the batch.", {"fits": max(sizes.values())}, data.X.shape[-1], n_classes)
     settings = Settings(intercept, n_classes, firth, tol, max_steps)
     inputs, options = make_request(data, penalties["l2"], penalties["l1"], init, settings)
     if inputs.l1 is None and list(sizes) == ["l1"]:  # a stack of zeros still sets the batch's size

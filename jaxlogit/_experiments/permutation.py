@@ -71,13 +71,13 @@ def permutation_test(
     `offset` is refused.
     """
     key = as_key(key)
-    check_draws(draws, least=1)
     if offset is not None:
         raise ValueError(
             "A permutation test cannot take an offset: each row then has its own probability "
             "under the null, so labels are not exchangeable. Use `infer` or `bootstrap`."
         )
     data = as_data(X, y, weights, n_classes=n_classes, also=(l2, l1))
+    check_draws(draws, 1, data, n_classes)
     settings = Settings(True, n_classes, False, tol, max_steps)
     l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
     inputs, options = make_request(data, l2, l1, None, settings)

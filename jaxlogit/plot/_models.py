@@ -14,6 +14,7 @@ from jaxlogit._boundary.model_input import as_params, class_count
 from jaxlogit._functions import logits, predict_proba, sigmoid
 from jaxlogit._inference.distributions import critical_value, interval
 from jaxlogit._inference.result import Inference, term_names
+from jaxlogit._limits import MOST_BINS, check_count
 from jaxlogit._model.sums import AnyParams
 from jaxlogit._result import Fit
 from jaxlogit._xp import is_jax
@@ -144,6 +145,7 @@ def calibration(
     """
     if not (isinstance(bins, int | np.integer) and bins >= 1):
         raise ValueError(f"bins must be a positive integer, not {bins!r}.")
+    check_count(MOST_BINS, "Use fewer: 10 to 20 are usual.", {"bins": bins})
     check_aligned(probabilities=probabilities, y=y)
     p = np.asarray(as_array("probabilities", probabilities), float)
     if p.ndim != 1 or not ((p >= 0) & (p <= 1)).all():

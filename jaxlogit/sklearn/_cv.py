@@ -11,6 +11,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from jaxlogit._experiments.cross_validation import CrossValidation, cross_validate
+from jaxlogit._experiments.grids import check_grid_length
 from jaxlogit._xp import Array
 from jaxlogit.sklearn._base import UNSET, LogisticClassifier, is_changed, reciprocal, solve
 from jaxlogit.sklearn._single import LogisticRegression
@@ -156,6 +157,7 @@ class LogisticRegressionCV(LogisticClassifier):
             raise ValueError("Set alphas or Cs, not both.")
         name, given = ("Cs", self.Cs) if inverse else ("alphas", self.alphas)
         if isinstance(given, Integral):
+            check_grid_length(int(given))
             return np.logspace(4, -4, int(given)), np.logspace(-4, 4, int(given))
         grid = np.array(given, float)
         alphas, Cs = (reciprocal(grid), grid) if inverse else (grid, reciprocal(grid))

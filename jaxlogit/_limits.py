@@ -1,0 +1,44 @@
+"""Refuse at once what a slip of the finger asks for. `docs/failures.md` states these limits."""
+
+import math
+
+MOST_FITS = 10**7  # of one call: draws, or targets x folds x penalties
+MOST_GRID_POINTS = 10**5
+MOST_FOLDS = 10**5
+MOST_COEFFICIENTS = 2**31  # of one call's results
+MOST_STEPS = 10**8  # of `train`, which keeps a loss for each
+MOST_TRAINED_CLASSES = 2**18
+MOST_TRAINED_LOGITS = 2**35
+MOST_BINS = 10**7
+MOST_SIMULATED_NUMBERS = 2**32
+
+
+def check_count(limit: int, remedy: str, factors: dict[str, int]) -> None:
+    """Raise if the product of `factors`, each named by what it counts, is over `limit`."""
+    if (total := _product(factors)) > limit:
+        raise _refusal(factors, total, "", limit, remedy)
+
+
+def check_memory(limit: int, remedy: str, factors: dict[str, int]) -> None:
+    """`check_count`, for the shape of an array."""
+    if (total := _product(factors)) > limit:
+        size = f" numbers, or {8 * total // 10**9:,} GB in float64"
+        raise _refusal(factors, total, size, limit, remedy)
+
+
+def check_results(remedy: str, fits: dict[str, int], d: int, n_classes: int | None) -> None:
+    """For a call that keeps the coefficients of all its `fits`."""
+    terms = {"classes": n_classes or 1, "terms": d + 1}
+    check_memory(MOST_COEFFICIENTS, remedy, fits | terms)
+
+
+def _product(factors: dict[str, int]) -> int:
+    return math.prod(map(int, factors.values()))  # NumPy's integers would overflow
+
+
+def _refusal(factors: dict[str, int], total: int, size: str, limit: int, remedy: str) -> ValueError:
+    parts = [f"{count:,} {name}" for name, count in factors.items() if count != 1]
+    product = f", which makes {total:,}{size}" if size or len(parts) > 1 else ""
+    return ValueError(
+        f"This call asks for {' x '.join(parts)}{product}; the limit is {limit:,}. {remedy}"
+    )
