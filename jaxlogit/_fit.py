@@ -8,6 +8,7 @@ import jax
 
 from jaxlogit._boundary import Data, as_data, is_sparse, is_tracing
 from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._per_device import per_device
 from jaxlogit._report import report
 from jaxlogit._request import Settings, deliver, make_fit, make_request, per_column
 from jaxlogit._result import Fit
@@ -70,6 +71,7 @@ def fit(
 
 
 @functools.partial(jax.jit, static_argnums=1)
+@per_device
 def fit_traced(inputs: Inputs, options: Options) -> Fit:
     return make_fit(solve_differentiable(inputs, options), inputs, options)
 

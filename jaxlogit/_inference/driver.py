@@ -12,6 +12,7 @@ from jax.custom_batching import custom_vmap
 from jaxlogit._boundary import Data, as_data, check_values, is_sparse, is_traced, is_tracing
 from jaxlogit._boundary.model_input import class_count
 from jaxlogit._inference.information import Information, Verdict, fit_verdict, measure
+from jaxlogit._per_device import per_device
 from jaxlogit._request import Settings, deliver, make_request, per_column
 from jaxlogit._result import Fit
 from jaxlogit._solver.concrete import host_problem, stays_on_device, to_host
@@ -116,6 +117,7 @@ def _evaluate(job: _Job, problem: Problem, fit: Fit, arrays: tuple[Any, ...]) ->
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@per_device
 def _run_traced(job: _Job, *arguments: Any) -> tuple[Any, Array]:
     @with_solver_settings
     def evaluate(inputs: Inputs, fit: Fit, arrays: tuple[Any, ...], members: int = 1) -> Any:
