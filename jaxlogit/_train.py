@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,15 @@ from jaxlogit._boundary.model_input import (
     check_model_values,
     class_count,
     traceable_rows,
+)
+from jaxlogit._experiments.draws import as_key
+from jaxlogit._limits import (
+    MOST_STEPS,
+    MOST_TRAINED_CLASSES,
+    MOST_TRAINED_LOGITS,
+    check_count,
+    check_memory,
+    check_results,
 )
 from jaxlogit._model.descent import Training, descend
 from jaxlogit._model.sums import AnyParams
@@ -47,9 +57,9 @@ def train(
         y: (n,) labels in [0, 1], or 0 to K - 1 for a softmax.
         optimizer: None for gradient descent; an optax optimiser, such as `optax.lbfgs()`; or a
             function that makes one from `learning_rate`, such as `optax.adam`. The last form is
-            compiled once for all rates.
-        learning_rate: a scalar. For gradient descent the default is `1 / L`, where L bounds the
-            curvature on this data.
+            compiled once for all rates. A schedule-free optimiser gives its evaluation point.
+        learning_rate: a scalar, or a schedule: a function of the step's number, as optax makes.
+            For gradient descent the default is `1 / L`, where L bounds the curvature on this data.
         steps: how many to take. The loop never stops early.
         gradient: "autodiff" for `jax.grad`, or "analytic" for the hand-derived sum.
         init: the start, by default 0. `SoftmaxParams` here implies `n_classes`.
@@ -67,20 +77,26 @@ def train(
     """
     if gradient not in ("autodiff", "analytic"):
         raise ValueError(f'gradient must be "autodiff" or "analytic", not {gradient!r}.')
-    _check_count("steps", steps, least=0)
+    _check_integer("steps", steps, least=0)
+    check_count(MOST_STEPS, "Take fewer, and carry on with `init=run.params`.", {"steps": steps})
     _check_optimizer(optimizer, learning_rate)
-    rate = None if learning_rate is None else as_learning_rate(learning_rate)
+    rate, schedule = _rate_or_schedule(learning_rate)
     if init is not None:
         init = as_params("init", init)
         n_classes = class_count(init) if n_classes is None else n_classes
+    if isinstance(n_classes, int | np.integer):  # before an offset is spread over them
+        recode = "Number the labels from 0, with `np.unique(y, return_inverse=True)[1]`."
+        check_count(MOST_TRAINED_CLASSES, recode, {"classes": int(n_classes)})
 
     data = as_data(X, y, weights, offset, n_classes=n_classes, also=(rate, init, l2))
     n, d = data.X.shape
+    if n_classes is not None:
+        _check_softmax_size(n, d, n_classes)
     if batch_size is not None:
-        _check_count("batch_size", batch_size, least=1)
+        _check_integer("batch_size", batch_size, least=1)
         if key is None:
             raise ValueError("Minibatches are random: pass a key, such as `key=jax.random.key(0)`.")
-        batch_size = min(batch_size, n)
+        batch_size, key = min(batch_size, n), as_key(key)
     ridge = as_penalty("l2", l2, d)
     start = _start(init, data, n_classes)
     if not is_tracing():
@@ -95,6 +111,7 @@ def train(
         None if rate is None else cast(rate, data.dtype, data.host),
         key,
         optimizer=optimizer,
+        schedule=schedule,
         steps=steps,
         analytic=gradient == "analytic",
         intercept=bool(intercept),
@@ -116,7 +133,20 @@ def _start(init: AnyParams | None, data: Data, n_classes: int | None) -> AnyPara
     return cast_params(init, data.dtype, data.host)
 
 
-def _check_count(name: str, value: Any, *, least: int) -> None:
+def _rate_or_schedule(learning_rate: Any) -> tuple[Array | None, Callable[[Array], Array] | None]:
+    if not callable(learning_rate):
+        return None if learning_rate is None else as_learning_rate(learning_rate), None
+    as_learning_rate(learning_rate(0))
+    return None, learning_rate
+
+
+def _check_softmax_size(n: int, d: int, n_classes: int) -> None:
+    logits = {"rows": n, "classes": n_classes}
+    check_memory(MOST_TRAINED_LOGITS, "Use fewer rows, or `fit`, which reads blocks.", logits)
+    check_results("Use fewer columns or classes.", {}, d, n_classes)
+
+
+def _check_integer(name: str, value: Any, *, least: int) -> None:
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a plain integer of at least {least}, not {value!r}.")
 

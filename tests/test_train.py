@@ -161,6 +161,49 @@ def test_sparse_minibatches_match_dense_at_the_default_rate():
     assert runs[0].objective < 0.8 * 200 * np.log(2)
 
 
+def by_hand(optimizer, steps):
+    """The parameters and state after optax's own loop."""
+    with jax.enable_x64(True):
+        params = jl.Params(jnp.zeros(3), jnp.zeros(()))
+        state = optimizer.init(params)
+        for _ in range(steps):
+            updates, state = optimizer.update(jl.analytic_gradient(params, X, Y), state, params)
+            params = optax.apply_updates(params, updates)
+        return jax.device_get((params, state))
+
+
+SCHEDULE_FREE = optax.contrib.schedule_free_adamw(0.1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": optax.contrib.schedule_free_adamw, "learning_rate": 0.1},
+        {"optimizer": optax.chain(optax.clip(1e9), SCHEDULE_FREE)},
+        {"optimizer": optax.flatten(SCHEDULE_FREE)},
+        {"optimizer": optax.partition(dict.fromkeys("ab", SCHEDULE_FREE), jl.Params("a", "b"))},
+    ],
+    ids=["function", "chain", "flatten", "partition"],
+)
+def test_a_schedule_free_optimizer_gives_its_evaluation_point(options):
+    iterate, state = by_hand(SCHEDULE_FREE, 8)
+    expected = optax.contrib.schedule_free_eval_params(state, iterate)
+    assert abs(vector(expected) - vector(iterate)).min() > 1e-3
+    run = jl.train(X, Y, steps=8, **options)
+    assert_allclose(vector(run.params), vector(expected), rtol=1e-9)
+    assert_allclose(run.objective, jl.negative_log_likelihood(run.params, X, Y))
+    assert_allclose(run.decrement, exact_decrement(run.params, X, Y), rtol=1e-6)
+
+
+@pytest.mark.parametrize("optimizer", [None, optax.adam])
+def test_a_schedule_sets_the_rate_of_each_step(optimizer):
+    schedule = optax.linear_schedule(0.02, 0.001, 4)
+    expected, _ = by_hand((optimizer or optax.sgd)(schedule), 6)
+    options = {"optimizer": optimizer, "learning_rate": schedule, "steps": 6}
+    assert_allclose(vector(jl.train(X, Y, **options).params), vector(expected), rtol=1e-6)
+    assert jl.train(X.astype(np.float32), Y, **options).params.coef.dtype == np.float32
+
+
 def test_the_rate_can_be_differentiated():
     def final_loss(rate):
         return jl.train(X, Y, learning_rate=rate, steps=5).objective
@@ -176,6 +219,7 @@ def test_the_rate_can_be_differentiated():
         ({"steps": 2.5}, "steps must be"),
         ({"batch_size": 10}, "pass a key"),
         ({"learning_rate": [0.1, 0.2]}, "vmap"),
+        ({"learning_rate": lambda step: -0.1}, "learning_rate is -0.1"),
         ({"optimizer": optax.adam}, "needs a learning_rate"),
         ({"optimizer": optax.adam(0.1), "learning_rate": 0.1}, "already has its learning rate"),
         ({"init": jl.Params(np.zeros(2), 0.0)}, r"coef of shape \(3,\)"),

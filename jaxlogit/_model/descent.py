@@ -1,18 +1,23 @@
 """The training loop: one compiled scan over the steps of an optax optimiser."""
 
+__lazy_modules__ = ["optax"]  # slow to import, and needed only by `train`
+
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 from jaxlogit._model import sums
 from jaxlogit._model.curvature import distance_to_optimum, safe_rate
 from jaxlogit._model.mesh import sums_over_rows
 from jaxlogit._model.sums import AnyParams, Rows
-from jaxlogit._xp import Array
+from jaxlogit._per_device import per_device
+from jaxlogit._xp import Array, is_jax
 
 
 class Training(NamedTuple):
@@ -47,9 +52,11 @@ class Training(NamedTuple):
 
 
 @functools.partial(
-    jax.jit, static_argnames=("optimizer", "steps", "analytic", "intercept", "batch_size")
+    jax.jit,
+    static_argnames=("optimizer", "schedule", "steps", "analytic", "intercept", "batch_size"),
 )
 @jax.numpy_rank_promotion("allow")
+@per_device
 @sums_over_rows
 def descend(
     start: AnyParams,
@@ -59,14 +66,14 @@ def descend(
     key: Array | None,
     *,
     optimizer: Any,
+    schedule: Callable[[Array], Array] | None,
     steps: int,
     analytic: bool,
     intercept: bool,
     batch_size: int | None,
 ) -> Training:
     """Run `optimizer`: an optax transformation, a function that makes one, or None for descent."""
-    import optax  # slow to import, and needed nowhere else
-
+    rate = rate if schedule is None else schedule
     if optimizer is None:
         optimizer = optax.sgd
         if rate is None:
@@ -104,7 +111,8 @@ def descend(
 
     start = pin(start)
     carry = (start, optimizer.init(start), None if batch_size is None else jnp.arange(n))
-    (params, _, _), losses = lax.scan(take_step, carry, jnp.arange(steps))
+    (params, state, _), losses = lax.scan(take_step, carry, jnp.arange(steps))
+    params = pin(_evaluation_point(params, state))
 
     first, last = objective(rows, start), objective(rows, params)
     decrement, converged = distance_to_optimum(
@@ -113,6 +121,24 @@ def descend(
     rounding = jnp.sqrt(jnp.finfo(last.dtype).eps)
     diverged = ~converged & ~(last <= first * (1 + rounding))
     return Training(params, losses, last, converged, diverged, decrement)
+
+
+def _evaluation_point(params: AnyParams, state: Any) -> AnyParams:
+    """A schedule-free optimiser takes its gradients at one point, and answers with another."""
+
+    def is_schedule_free(part: Any) -> bool:
+        return isinstance(part, optax.contrib.ScheduleFreeState)
+
+    def evaluated(part: Any, value: Array, z: Any) -> Array:
+        if isinstance(z, optax.MaskedNode):  # another optimiser moves this parameter
+            return value
+        point = optax.contrib.schedule_free_eval_params(part._replace(z=z), value)
+        return point.astype(value.dtype)
+
+    for part in filter(is_schedule_free, jax.tree.leaves(state, is_leaf=is_schedule_free)):
+        z = ravel_pytree(params)[1](part.z) if is_jax(part.z) else part.z  # `optax.flatten`
+        params = jax.tree.map(functools.partial(evaluated, part), params, z)
+    return params
 
 
 def _next_batch(
