@@ -1,9 +1,13 @@
 """A progress bar for sweeps that keep someone waiting."""
 
+__lazy_modules__ = ["tqdm"]
+
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from tqdm import tqdm
 
 from jaxlogit._sweeps.contract import Block
 
@@ -27,8 +31,6 @@ def progress_bar(total: int, **style: object) -> Iterator[Callable[[int], object
     if not _is_watched():
         yield lambda amount: None
         return
-    from tqdm import tqdm
-
     lock = threading.Lock()
     with tqdm(total=total, delay=_DELAY_SECONDS, leave=False, **style) as bar:
 
