@@ -80,7 +80,7 @@ def compilations(scale):
     (n, d), counts = scale.shape(5_000, 10), scale.count(50)
     title = f"{counts} row counts from {n // 10:,} to {n:,}, {d} columns"
     result, measured = _in_fresh_process(title, "fit_row_counts", *correlated(n, d, 0.9), counts)
-    yield result.limit("compilations", measured["compilations"], 5, "")
+    yield result.limit("compilations", measured["compilations"], 0, "")
 
 
 @case("costs", "bootstrap-memory")
