@@ -32,6 +32,14 @@ class Bernoulli:
         odds = xp.exp(-xp.abs(eta))
         return odds / (1 + odds) ** 2
 
+    def response(self, eta: Array, move: Array) -> Array:
+        """The change in the probability, to first order, as the logit moves."""
+        return self.variance(eta) * move
+
+    def room(self, eta: Array) -> Array:
+        """What a squared change in the probability is divided by, in Pearson's chi-squared."""
+        return self.variance(eta)
+
     def is_label(self, y: Array) -> Array:
         return (y >= 0) & (y <= 1)
 
@@ -74,6 +82,15 @@ class Softmax:
         # 1 - p cancels for a dominant class, so add up its rivals instead.
         dominant = p > 0.75
         return p * xp.where(dominant, xp.where(dominant, 0, p).sum(axis=0), 1 - p)
+
+    def response(self, eta: Array, move: Array) -> Array:
+        """`(diag(p) - p p') @ move`."""
+        xp, p = namespace(eta), softmax(eta)
+        move = move - xp.where(p > 0.75, move, 0).sum(axis=0)  # or a dominant class's would cancel
+        return p * (move - (p * move).sum(axis=0))
+
+    def room(self, eta: Array) -> Array:
+        return softmax(eta)
 
     def is_label(self, y: Array) -> Array:
         return (y >= 0) & (y < self.n_classes) & (y == namespace(y).floor(y))

@@ -62,6 +62,11 @@ def branch[T](condition: Array, if_true: Callable[[], T], if_false: Callable[[],
     return if_true() if condition else if_false()
 
 
+def if_needed[T](needed: Array, compute: Callable[[], T], default: T) -> T:
+    """`branch`, except that under `vmap` it costs nothing unless some member needs it."""
+    return loop(lambda state: state[0], lambda state: (~state[0], compute()), (needed, default))[1]
+
+
 def choose[T](condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """`branch` for cheap alternatives: a trace computes both, and spares a GPU the wait."""
     if is_jax(condition):

@@ -12,8 +12,8 @@ from jaxlogit._experiments.draws import as_key, check_draws, permutations, used_
 from jaxlogit._experiments.run import fit_batch, fit_one
 from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._result import Fit
-from jaxlogit._solver.plan import promised_accuracy
 from jaxlogit._solver.problem import Inputs, Options
+from jaxlogit._solver.target import promised_accuracy
 from jaxlogit._xp import Array, namespace, with_solver_settings
 
 

@@ -23,9 +23,9 @@ from jaxlogit._fit import fit_concrete, fit_traced
 from jaxlogit._request import deliver, make_fit
 from jaxlogit._result import Fit
 from jaxlogit._solver.concrete import solve_concrete
-from jaxlogit._solver.plan import promised_accuracy
 from jaxlogit._solver.pooled import Pool, make_pool
 from jaxlogit._solver.problem import Inputs, Options, Solution
+from jaxlogit._solver.target import promised_accuracy
 from jaxlogit._solver.traced import attempt_batch, batch_axes, members_of
 from jaxlogit._status import Status
 from jaxlogit._sweeps.device import default_device

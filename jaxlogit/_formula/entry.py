@@ -1,6 +1,5 @@
 """From a data frame to a fitted model. Formulaic and pandas load on the first call."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +58,5 @@ def fit_formula(
     data = as_data(design.X, design.response.y, design.weights, design.offset)
     l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
     inputs, options = make_request(data, l2, l1, None, Settings(design.has_intercept, firth=firth))
-    # Each formula of an analysis has its own shape, so compiling would never pay.
-    result = fit_concrete(inputs, dataclasses.replace(options, compile_tiny=False), data)
+    result = fit_concrete(inputs, options, data)
     return FormulaFit(formula, result, cov, design, offset if isinstance(offset, str) else None)

@@ -11,11 +11,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogit._result import Fit
+from jaxlogit._solver.exact import whitened_sums
 from jaxlogit._solver.linalg import diagonal, inverse_diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
 from jaxlogit._solver.problem import Problem
 from jaxlogit._solver.rank import about_medians, refine
-from jaxlogit._solver.separation import whitened_sums
 from jaxlogit._status import Status
 from jaxlogit._sweeps import reductions
 from jaxlogit._sweeps.contract import Totals
@@ -136,8 +136,7 @@ def _objective(problem: Problem, fit: Fit) -> Objective:
     objective = build_objective(problem)
     if not issparse(problem.rows.data.x):
         objective = about_medians(objective)
-    aliased = objective.xp.concatenate([objective.xp.zeros(1, bool), fit.aliased])
-    return objective.replace(free=objective.free & ~objective.per_parameter(aliased))
+    return objective.without(fit.aliased)
 
 
 def _advance(objective: Objective, last: _Round, totals: Totals) -> _Round:

@@ -17,7 +17,6 @@ from jaxlogit._solver.plan import is_small
 from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
 from jaxlogit._solver.route import Route, choose_route
 from jaxlogit._solver.screening import gains_from_screening, solve_screened
-from jaxlogit._solver.small import attempt_tiny, is_tiny
 from jaxlogit._solver.strategy import attempt, investigate
 from jaxlogit._solver.traced import attempt_one, investigate_one
 from jaxlogit._status import Status
@@ -25,7 +24,7 @@ from jaxlogit._sweeps.contract import Block
 from jaxlogit._sweeps.host import HostRows
 from jaxlogit._sweeps.streamed import StreamedRows
 from jaxlogit._sweeps.threads import host_threads
-from jaxlogit._xp import Array, is_jax
+from jaxlogit._xp import is_jax
 
 
 def solve_concrete(inputs: Inputs, options: Options) -> Solution:
@@ -38,12 +37,6 @@ def solve_concrete(inputs: Inputs, options: Options) -> Solution:
     if route is Route.COPY:
         with jax.enable_x64(options.dtype == np.float64):
             return _solve_on_device(_to_device(inputs, options), options)
-    if is_tiny(inputs, options):
-        solution = attempt_tiny(inputs, options)
-        if int(solution.status) != Status.NOT_CONVERGED:
-            return solution
-        with host_problem(inputs, options) as problem:
-            return investigate(problem, solution)
     with host_problem(inputs, options) as problem:
         if route is Route.STREAM:
             problem = problem._replace(rows=StreamedRows(problem.rows, room))
@@ -58,9 +51,7 @@ def settle_on_device(inputs: Inputs, options: Options, attempted: Solution) -> S
     solution = jax.device_get(attempted)
     if solution.status != Status.NOT_CONVERGED:
         return solution
-    with jax.enable_x64(True):
-        solution = solution._replace(**_in_float64(solution, "theta", "objective", "separating"))
-        return jax.device_get(investigate_one(_widened(inputs), solution, options))
+    return jax.device_get(investigate_one(inputs, solution, options))
 
 
 def solve_on_host(problem: Problem) -> Solution:
@@ -102,10 +93,12 @@ def host_problem(inputs: Inputs, options: Options) -> Iterator[Problem]:
     if issparse(data.x) and not data.x.has_canonical_format:
         data = data._replace(x=data.x.copy())  # SciPy would tidy the caller's matrix in place
         data.x.sum_duplicates()
+    if issparse(data.x):  # its products wait for the indices, so float64 costs little
+        data = data._replace(x=data.x.astype(np.float64, copy=False))
+    if issparse(data.x) or _is_small(data, options):
+        data = data.in_float64()
     with host_threads() as threads:
-        rows = HostRows(data, threads)
-        small = _is_small(data, options)
-        yield inputs.problem(rows.in_float64() if small else rows, options)
+        yield inputs.problem(HostRows(data, threads), options)
 
 
 def stays_on_device(inputs: Inputs, options: Options) -> bool:
@@ -131,13 +124,3 @@ def _to_device(inputs: Inputs, options: Options) -> Inputs:
 def _is_small(data: Block, options: Options) -> bool:
     n, d = data.x.shape
     return is_small(n, math.prod(options.likelihood.shape) * (d + 1))
-
-
-def _widened(inputs: Inputs) -> Inputs:
-    data = inputs.data.in_float64()
-    return inputs._replace(data=data, **_in_float64(inputs, "l2", "l1", "init"))
-
-
-def _in_float64(record: object, *names: str) -> dict[str, Array]:
-    fields = {name: getattr(record, name) for name in names}
-    return jax.tree.map(lambda array: array.astype(np.float64), fields)

@@ -4,65 +4,51 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit._solver.linalg import (
-    apply_inverse,
-    diagonal,
-    inverse_diagonal,
-    inverse_factor,
-)
+from jaxlogit._solver.linalg import apply_inverse, diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective
-from jaxlogit._sweeps import reductions
 from jaxlogit._xp import Array
 
 ROUGH_EPS = float(np.finfo(np.float32).eps)
 
+# Columns that differ by less than this fraction of their size count as equal, even in float64.
+FINEST_RESOLUTION = 1e-13
+
 
 def data_resolution(objective: Objective) -> float:
     """The relative size of a difference between columns that may be only their rounding."""
-    return max(float(np.finfo(objective.options.dtype).eps), 1e-13)
+    return max(float(np.finfo(objective.options.dtype).eps), FINEST_RESOLUTION)
 
 
-def is_sound(objective: Objective, hessian: Array, variance: Array, eps: float) -> Array:
-    """Whether every column is clearly independent of the others, at this precision.
+def relative_error(objective: Objective, curvature: Array, variance: Array, eps: float) -> Array:
+    """The most of a Hessian that may be rounding, in any direction. `curvature` is its diagonal.
 
-    If not, a tiny Newton step proves nothing, and the fit needs a closer look.
+    From 1 up, the columns are not clearly independent, and the matrix proves nothing.
     """
-    xp = objective.xp
-    curvature = diagonal(hessian).reshape(-1, objective.shape[-1])
-    centre = xp.concatenate([xp.zeros(1, hessian.dtype), objective.model.centre])
-    rounding = curvature[:, :1] * (8 * data_resolution(objective) * centre[None, :]) ** 2
-    floor = curvature * max(100 * eps, 1e-10) + rounding
+    xp, curvature = objective.xp, curvature.reshape(-1, objective.shape[-1])
+    centre = xp.concatenate([xp.zeros(1, curvature.dtype), objective.model.centre])
+    stored = curvature[:, :1] * (8 * data_resolution(objective) * centre[None, :]) ** 2
+    unpenalised = objective.unpenalised[: len(centre)]
+    floor = curvature.ravel() * max(100 * eps, 1e-10) + (stored * unpenalised).ravel()
     # The sum, not the maximum: a dependence among many columns inflates each of them only a little.
-    return floor.ravel() @ variance < 1
+    return floor @ variance
 
 
 class Full(NamedTuple):
-    factor: Array
-    variance: Array  # of each parameter
-    boost: Array  # all rows over those that were measured
-    sound: Array
+    factor: Array  # `factor @ factor.T` is the inverse
+    variance: Array  # the inverse's diagonal
+    diagonal: Array  # the Hessian's own
+    error: Array
+
+    @property
+    def sound(self) -> Array:
+        return self.error < 1
 
     def apply(self, objective: Objective, vector: Array) -> Array:
         return apply_inverse(self.factor, vector)
 
 
-def full_curvature(objective: Objective, hessian: Array, rough: bool) -> Full:
-    factor = inverse_factor(hessian, objective.identified)
-    variance, eps = inverse_diagonal(factor), ROUGH_EPS if rough else objective.eps
-    boost = objective.xp.asarray(objective.boost, factor.dtype)
-    return Full(factor, variance, boost, is_sound(objective, hessian, variance, eps))
-
-
-def confirmed(objective: Objective, theta: Array, rough: Full) -> Full:
-    """Check a GPU's rough Hessian along its flattest direction, by an exact sum.
-
-    Tensor cores round towards 0, which can give dependent columns a little curvature.
-    """
-    xp, lengths = objective.xp, rough.variance**0.5
-    probe = rough.factor @ np.random.default_rng(0).standard_normal(len(theta)).astype(theta.dtype)
-    pull = probe / xp.where(lengths > 0, lengths, 1) ** 2
-    flattest = rough.apply(objective, pull)
-    along = flattest.reshape(objective.shape)
-    exact = objective.sweep(reductions.curvature_along, theta, along)["curvature"]
-    exact += objective.l2 @ flattest**2
-    return rough._replace(sound=rough.sound & (exact > pull @ flattest / 4))
+def full_curvature(objective: Objective, hessian: Array, eps: float, keep: Array = None) -> Full:
+    """`eps` is the rounding of the Hessian's sums. Parameters outside `keep` are held still."""
+    factor = inverse_factor(hessian, objective.identified if keep is None else keep)
+    variance, curvature = inverse_diagonal(factor), diagonal(hessian)
+    return Full(factor, variance, curvature, relative_error(objective, curvature, variance, eps))

@@ -1,22 +1,33 @@
 """The solver's one loop: a state machine that makes one sweep a turn, with a line search.
 
-A `Guide` says what each sweep should reduce, where to step next and when to stop. The same code
-runs under both drivers of `_xp.loop`.
+A `Guide` says what each sweep should reduce and where to step next, and guesses how much is left.
+Its guess only decides when a proof is tried: nothing but a `Proof` ends a descent as CONVERGED.
+The same code runs under both drivers of `_xp.loop`.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from jaxlogit._solver.objective import RUNNING, Objective, Point
+from jaxlogit._solver.target import Proof, Target
 from jaxlogit._status import Status
-from jaxlogit._xp import Array, choose, loop
+from jaxlogit._xp import Array, branch, choose, loop
+
+# Two ways to end as NOT_CONVERGED that more steps would not mend.
+UNPROVED = -2  # a new curvature might
+IMPRECISE = -3  # only more digits would
+_ARRIVED = -4
+
+_MOST_PROOFS = 8
 
 
 class Advice(NamedTuple):
     guide: "Guide"
     step: Array
-    status: Array
+    remaining: Array  # a guess at the distance left, over the distance allowed
+    status: Array = RUNNING
 
 
 class Guide(Protocol):
@@ -25,11 +36,17 @@ class Guide(Protocol):
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Any]:
         """Sweep at `theta`, for the point and whatever else `advise` needs."""
 
-    def advise(self, objective: Objective, last: Point, point: Point, extra: Any) -> Advice:
+    def advise(
+        self, objective: Objective, target: Target, last: Point, point: Point, extra: Any
+    ) -> Advice:
         """Learn from the accepted move from `last` to `point`, and propose the next."""
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         """The part of `step` that may be taken."""
+
+
+# From the guide, the point and the step that is proposed there.
+type Prover = Callable[[Any, Point, Array], Proof]
 
 
 class State(NamedTuple):
@@ -39,6 +56,9 @@ class State(NamedTuple):
     length: Array  # the fraction of `step` to try next
     status: Array
     n_steps: Array
+    remaining: Array
+    aim: Array  # the value of `remaining` at which to try a proof
+    n_proofs: Array
 
 
 class Outcome(NamedTuple):
@@ -48,27 +68,67 @@ class Outcome(NamedTuple):
     n_steps: Array
 
 
-def descend(objective: Objective, guide: Guide, theta: Array, budget: Array) -> tuple[Outcome, Any]:
+def descend(
+    objective: Objective, target: Target, guide: Guide, prove: Prover, theta: Array, budget: Array
+) -> tuple[Outcome, Any]:
     """Minimise from `theta` in at most `budget` steps, or do nothing if that is 0."""
+    xp = objective.xp
+
+    def approach_and_prove(state: State) -> State:
+        state = _approach(objective, target, state, budget)
+        return branch(
+            state.status == _ARRIVED, lambda: _judge(objective, prove, state), lambda: state
+        )
+
+    state = loop(
+        lambda state: (state.status == RUNNING) & (state.n_steps < budget),
+        approach_and_prove,
+        _start(objective, guide, theta, budget),
+    )
+    converged = state.status == Status.CONVERGED
+    step = xp.where(converged, _last_step(objective, state), 0)
+    value = state.point.value + _slope(objective, state.point, step) / 2
+    status = xp.where(state.status == RUNNING, Status.NOT_CONVERGED, state.status).astype(np.int32)
+    n_steps = xp.maximum(state.n_steps + converged, 0)
+    return Outcome(state.point.theta + step, value, status, n_steps), state.guide
+
+
+def rough_optimum(
+    objective: Objective, target: Target, guide: Guide, theta: Array, budget: Array
+) -> Array:
+    """A start for another descent, which needs no proof."""
+    state = _approach(objective, target, _start(objective, guide, theta, budget), budget)
+    arrived = state.status == _ARRIVED
+    return state.point.theta + objective.xp.where(arrived, _last_step(objective, state), 0)
+
+
+def decrement(objective: Objective, point: Point, step: Array) -> Array:
+    """The length of a Newton step, in standard errors."""
+    return objective.xp.sqrt(abs(_slope(objective, point, step)))
+
+
+def own_proof(guide: Any, point: Point, step: Array) -> Proof:
+    """The `Prover` of a guide that has the exact Hessian, and so proves as it goes."""
+    return guide.proof
+
+
+def _start(objective: Objective, guide: Guide, theta: Array, budget: Array) -> State:
     xp = objective.xp
     zero, one = xp.zeros_like(theta), xp.ones((), theta.dtype)
     status = xp.where(budget > 0, RUNNING, Status.NOT_CONVERGED).astype(np.int32)
-    state = loop(
+    point = Point(theta, one * np.inf, zero)
+    return State(point, guide, zero, one, status, xp.int32(-1), one, one, xp.int32(0))
+
+
+def _approach(objective: Objective, target: Target, state: State, budget: Array) -> State:
+    return loop(
         lambda state: (state.status == RUNNING) & (state.n_steps < budget),
-        lambda state: _advance(objective, state),
-        State(Point(theta, one * np.inf, zero), guide, zero, one, status, xp.int32(-1)),
+        lambda state: _advance(objective, target, state),
+        state,
     )
 
-    # The last step is too small to need a sweep.
-    point, converged = state.point, state.status == Status.CONVERGED
-    step = xp.where(converged, state.guide.constrain(objective, point.theta, state.step), 0)
-    value = point.value + _slope(objective, point, step) / 2
-    status = xp.where(state.status == RUNNING, Status.NOT_CONVERGED, state.status).astype(np.int32)
-    n_steps = xp.maximum(state.n_steps + converged, 0)
-    return Outcome(point.theta + step, value, status, n_steps), state.guide
 
-
-def _advance(objective: Objective, state: State) -> State:
+def _advance(objective: Objective, target: Target, state: State) -> State:
     xp, last = objective.xp, state.point
     step = state.guide.constrain(objective, last.theta, state.length * state.step)
     point, extra = state.guide.evaluate(objective, last.theta + step)
@@ -79,10 +139,14 @@ def _advance(objective: Objective, state: State) -> State:
     change = xp.where(drowned, slope + (point.gradient - last.gradient) @ step / 2, change)
 
     def accept() -> State:
-        guide, next_step, status = state.guide.advise(objective, last, point, extra)
-        lost = (status == RUNNING) & ~xp.isfinite(next_step).all()
-        status = xp.where(lost, Status.NOT_CONVERGED, status).astype(np.int32)
-        return State(point, guide, next_step, xp.ones_like(slope), status, state.n_steps + 1)
+        guide, step, remaining, status = state.guide.advise(objective, target, last, point, extra)
+        onward = xp.where(remaining <= state.aim, _ARRIVED, RUNNING)
+        onward = xp.where(xp.isfinite(step).all(), onward, Status.NOT_CONVERGED)
+        status = xp.where(status == RUNNING, onward, status).astype(np.int32)
+        n_steps, remaining = state.n_steps + 1, remaining.astype(slope.dtype)
+        return State(
+            point, guide, step, xp.ones_like(slope), status, n_steps, remaining, *state[7:]
+        )
 
     def shorten() -> State:
         to_minimum = slope / (2 * (slope - change))  # of the parabola through what is known
@@ -93,15 +157,20 @@ def _advance(objective: Objective, state: State) -> State:
     return choose(change <= 1e-4 * xp.minimum(slope, 0), accept, shorten)
 
 
+def _judge(objective: Objective, prove: Prover, state: State) -> State:
+    """If the proof falls short, go on until the guess has shrunk by more than the shortfall."""
+    xp, proof = objective.xp, prove(state.guide, state.point, _last_step(objective, state))
+    shortfall, n_proofs = proof.shortfall, state.n_proofs + 1
+    status = xp.where((shortfall < np.inf) & (n_proofs < _MOST_PROOFS), RUNNING, UNPROVED)
+    status = xp.where(shortfall <= 1, Status.CONVERGED, xp.where(proof.precise, status, IMPRECISE))
+    aim = (state.remaining / (2 * shortfall)).astype(state.aim.dtype)
+    return state._replace(status=status.astype(np.int32), aim=aim, n_proofs=n_proofs)
+
+
+def _last_step(objective: Objective, state: State) -> Array:
+    """It is too small to need a sweep."""
+    return state.guide.constrain(objective, state.point.theta, state.step)
+
+
 def _slope(objective: Objective, point: Point, step: Array) -> Array:
     return point.gradient @ step + objective.lasso_change(point.theta, step)
-
-
-def decrement(objective: Objective, point: Point, step: Array) -> Array:
-    """The length of a Newton step, in standard errors."""
-    return objective.xp.sqrt(abs(_slope(objective, point, step)))
-
-
-def verdict(objective: Objective, converged: Array, sound: Array) -> Array:
-    xp = objective.xp
-    return xp.where(sound, xp.where(converged, Status.CONVERGED, RUNNING), Status.NOT_CONVERGED)

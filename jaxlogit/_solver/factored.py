@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogit._solver.curvature import is_sound
-from jaxlogit._solver.linalg import add_diagonal, inverse_diagonal, inverse_factor
+from jaxlogit._solver.curvature import relative_error
+from jaxlogit._solver.linalg import add_diagonal, diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective
 from jaxlogit._sweeps import reductions
 from jaxlogit._xp import Array, loop
 
 _FEW_FACTORS, _MANY_FACTORS, _MOST_FACTOR_NUMBERS = 48, 512, 2**25
-_MOST_DOUBT, _DOUBT_WITHOUT_RIDGE = 1e4, 100
 
 
 class Factored(NamedTuple):
@@ -24,6 +23,7 @@ class Factored(NamedTuple):
     centre: Array  # (K, d)
     basis: Array | None  # (d, d), or None for the columns themselves
     spectrum: Array  # (K, d)
+    mean_squares: Array  # (d + 1,): the Hessian's diagonal, over the intercepts'
     sound: Array
     factors: Array | None = None  # (d, r): shared by the columns, once `spectrum` whitens them
     core: Array | None = None  # (r, r), or one for each class: the inverse in Woodbury's identity
@@ -39,7 +39,7 @@ class Factored(NamedTuple):
 
     def apply(self, objective: Objective, vector: Array) -> Array:
         xp = objective.xp
-        vector = _balanced(objective, vector).reshape(len(self.mass), -1)
+        vector = balanced(objective, vector).reshape(len(self.mass), -1)
         coef = (vector[:, 1:] - vector[:, :1] * self.centre) * self.active
         if self.factors is not None:
             root = xp.sqrt(self.spectrum)
@@ -51,7 +51,7 @@ class Factored(NamedTuple):
             coef = (coef @ self.basis / self.spectrum) @ self.basis.T
         intercept = vector[:, :1] / self.mass - (coef * self.centre).sum(axis=1, keepdims=True)
         step = xp.concatenate([intercept, coef], axis=1).ravel()
-        return _balanced(objective, xp.where(objective.free, step, 0))
+        return balanced(objective, xp.where(objective.free, step, 0))
 
     def compensate(self, objective: Objective, change: Array) -> Array:
         """The move of the active parameters that best undoes the effect of `change` in the rest."""
@@ -68,23 +68,15 @@ class Factored(NamedTuple):
         assert self.factors is not None
         return ((whitened @ self.factors)[:, None, :] @ self.core)[:, 0] @ self.factors.T
 
-    def doubt(self, objective: Objective, slope: Array, distance: Array, tol: Array) -> Array:
-        """The factor by which `distance`, measured with this curvature, may be too small.
-
-        It hides flat directions, but none is flatter than the ridge.
-        """
-        xp = objective.xp
-        slope, ridge = (part.reshape(len(self.mass), -1) for part in (slope, objective.l2))
-        squares = (slope[:, 1:] - slope[:, :1] * self.centre) ** 2
-        bound = xp.where(squares > 0, squares / ridge[:, 1:], 0).sum()
-        ratio = xp.sqrt(bound + (slope[:, :1] ** 2 / self.mass).sum()) / distance
-        doubt = xp.where(ratio < np.inf, xp.minimum(ratio, _MOST_DOUBT), _DOUBT_WITHOUT_RIDGE)
-        # Rounding keeps the decrement above this, though it hardly moves any one parameter.
-        floor = objective.eps * (20 * slope.size**0.5 + 4 * len(objective.rows.data.y) ** 0.5)
-        return xp.maximum(xp.minimum(doubt, tol / (2 * floor)), 1)
+    def ridge_distance(self, objective: Objective, gradient: Array) -> Array:
+        """A guess, with no sweep, at the distance that the ridge would prove."""
+        gradient, ridge = (part.reshape(len(self.mass), -1) for part in (gradient, objective.l2))
+        squares = (gradient[:, 1:] - gradient[:, :1] * self.centre) ** 2
+        coef = objective.xp.where(squares > 0, squares / ridge[:, 1:], 0).sum()
+        return (coef + (gradient[:, :1] ** 2 / self.mass).sum()) ** 0.5
 
 
-def _balanced(objective: Objective, vector: Array) -> Array:
+def balanced(objective: Objective, vector: Array) -> Array:
     """Keep out of the flat direction that shifts all classes alike. L1 optima lie along it."""
     if objective.n_logits == 1:
         return vector
@@ -113,7 +105,8 @@ def diagonal_curvature(objective: Objective, theta: Array, thorough: bool = Fals
         spread = spread * xp.maximum(unexplained, objective.eps**0.5)[None, :]
     spectrum = spread + ridge * (_crowding(objective, spread, ridge) if objective.l1 is None else 1)
     spectrum = xp.where(spectrum > 0, spectrum, 1)
-    curvature = Factored(mass, centre, None, spectrum, xp.asarray(True))
+    mean_squares = totals["diagonal"].reshape(len(mass), -1).sum(axis=0) / mass.sum()
+    curvature = Factored(mass, centre, None, spectrum, mean_squares, xp.asarray(True))
     if factors is None:
         return curvature
     factors = factors / xp.sqrt(spectrum.mean(axis=0))[:, None]
@@ -168,7 +161,7 @@ def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
     ridge = objective.l2[:width]
     hessian = add_diagonal(totals["gram"] / len(mass), ridge)
     variance = inverse_diagonal(inverse_factor(hessian, free))
-    sound = is_sound(objective, hessian, variance, objective.eps)
+    sound = relative_error(objective, diagonal(hessian), variance, objective.eps) < 1
 
     # A basis in which both the Hessian within classes and the ridge are diagonal.
     within = hessian[1:, 1:] - 0.999 * (mass * centre).T @ centre / len(mass)
@@ -178,7 +171,8 @@ def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
     ridge_share = xp.clip(ridge_share, 0, 1)[None, :]
     spectrum = mass / mass.mean() * (1 - ridge_share) + ridge_share
     sound = (sound | ~(objective.unpenalised[1:width] & free[1:]).any()) & (factor != 0).any()
-    return Factored(mass, centre, factor @ rotation, spectrum, sound)
+    mean_squares = diagonal(totals["gram"]) / mass.sum()
+    return Factored(mass, centre, factor @ rotation, spectrum, mean_squares, sound)
 
 
 def _class_centres(objective: Objective, edge: Array) -> tuple[Array, Array]:

@@ -1,47 +1,63 @@
 """The optimistic guides: Newton, quasi-Newton and proximal steps.
 
-None of them can diagnose a problem. Each converges only on clear evidence, and otherwise gives up.
+None of them can diagnose a problem. Each gives up where its curvature is in doubt.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit._solver.curvature import ROUGH_EPS, Full, full_curvature
-from jaxlogit._solver.descent import Advice, decrement, verdict
+from jaxlogit._solver.curvature import Full, full_curvature
+from jaxlogit._solver.descent import IMPRECISE, Advice, decrement
 from jaxlogit._solver.factored import Factored
-from jaxlogit._solver.lasso import proximal_step, steepest, stop_at_zero
+from jaxlogit._solver.forecast import Forecast
+from jaxlogit._solver.lasso import Gram, proximal_step, steepest, stop_at_zero
+from jaxlogit._solver.linalg import diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, Point
 from jaxlogit._solver.orthant import into_orthant, movable_parameters, to_medians
-from jaxlogit._solver.stopping import SMALL_MOVE, Progress, Target, Trust, largest_share
-from jaxlogit._status import Status
+from jaxlogit._solver.proof import by_comparison
+from jaxlogit._solver.stiff import Deflated
+from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
 from jaxlogit._xp import Array, choose
 
 _MEMORY = 12
+_MARGIN = (
+    1.2  # a proof finds a little more distance than the steps do, and one that fails is wasted
+)
 
 
 class Newton(NamedTuple):
     """The exact Hessian at every step."""
 
-    target: Target
+    reach: Array  # see `Objective.reach`
+    proof: Proof
 
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Array]:
         return objective.evaluate_with_hessian(theta)
 
-    def advise(self, objective: Objective, last: Point, point: Point, extra: Array) -> Advice:
-        if objective.l1 is None:
-            curvature = full_curvature(objective, extra, rough=False)
-            step, sound, exact = -curvature.apply(objective, point.gradient), curvature.sound, True
-        else:
-            (step, exact), sound = proximal_step(objective, point, extra, objective.eps), np.True_
-        # The Hessian changes along a step by at most the fraction that the logits move.
-        move = self.target.move(step)
+    def advise(
+        self, objective: Objective, target: Target, last: Point, point: Point, extra: Array
+    ) -> Advice:
+        xp = objective.xp
+        if objective.l1 is not None:
+            step, remaining = _proximal(objective, target, point, Gram(extra, objective.eps))
+            return Advice(self, step, remaining)
+
+        curvature = full_curvature(objective, extra, objective.eps)
+        step = -curvature.apply(objective, point.gradient)
         distance = decrement(objective, point, step)
-        error = move if objective.l1 is None else objective.xp.maximum(move, 1e-3)
-        converged = exact & (move < SMALL_MOVE) & (distance * error <= self.target.tol)
-        if objective.l1 is None and objective.n_logits == 1:
+        # The Hessian changes along a step by at most the fraction that the logits move.
+        change = abs(step) @ self.reach
+        remaining = xp.maximum(distance * change / target.tol, change / MOST_CHANGE)
+        remaining = xp.maximum(remaining, 2 * distance / target.allowed(point.value, near=True))
+        proof = choose(
+            remaining <= 1,
+            lambda: by_comparison(objective, target, point, curvature, change),
+            lambda: self.proof,
+        )
+        if objective.n_logits == 1:
             step = step * _stretch(objective, point, distance)
-        return Advice(self, step, verdict(objective, converged, sound))
+        return Advice(Newton(self.reach, proof), step, remaining, _status(objective, curvature))
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return step
@@ -81,28 +97,32 @@ class Memory(NamedTuple):
 class QuasiNewton(NamedTuple):
     """L-BFGS on top of a measured curvature. With an L1 penalty, it keeps to one orthant."""
 
-    progress: Progress
-    curvature: Full | Factored
+    curvature: Full | Factored | Deflated
     memory: Memory
     scale: Array
+    forecast: Forecast | None
 
     @staticmethod
     def start(
-        objective: Objective, progress: Progress, curvature: Full | Factored
+        objective: Objective,
+        curvature: Full | Factored | Deflated,
+        forecast: Forecast | None = None,
     ) -> "QuasiNewton":
-        xp, theta = objective.xp, progress.anchor
-        shapes = (_MEMORY, len(theta)), (_MEMORY, len(theta)), (_MEMORY, _MEMORY), _MEMORY
-        memory = Memory._make(xp.zeros(shape, theta.dtype) for shape in shapes)
-        return QuasiNewton(progress, curvature, memory, xp.ones((), theta.dtype))
+        xp, size, dtype = objective.xp, len(objective.null), objective.null.dtype
+        shapes = (_MEMORY, size), (_MEMORY, size), (_MEMORY, _MEMORY), _MEMORY
+        memory = Memory._make(xp.zeros(shape, dtype) for shape in shapes)
+        return QuasiNewton(curvature, memory, xp.ones((), dtype), forecast)
 
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, None]:
         return objective.evaluate(theta), None
 
-    def advise(self, objective: Objective, last: Point, point: Point, extra: None) -> Advice:
+    def advise(
+        self, objective: Objective, target: Target, last: Point, point: Point, extra: None
+    ) -> Advice:
         xp, slope = objective.xp, steepest(objective, point.theta, point.gradient)
 
         curvature, movable = self.curvature, None
-        if objective.l1 is not None and isinstance(curvature, Factored):
+        if objective.l1 is not None and not isinstance(curvature, Full):
             movable = movable_parameters(objective, point.theta, slope)
             curvature = curvature.restricted(objective, movable)
 
@@ -120,48 +140,57 @@ class QuasiNewton(NamedTuple):
         step = scale * curvature.apply(objective, active(slope - first @ memory.changes))
         second = (memory.products * first - memory.changes @ active(step)) @ memory.inverse
         step = -active(step + second @ memory.moves)
-        if isinstance(curvature, Factored) and movable is not None:
+        if not isinstance(curvature, Full) and movable is not None:
             step = into_orthant(objective, curvature, point.theta, slope, step, movable)
 
-        trust = self._trust(objective, step, slope, scale)
-        tangent = point._replace(gradient=slope)
-        progress, status = self.progress.judge(
-            objective.replace(l1=None), tangent, step, trust, self.curvature.sound
+        forecast, remaining = self._remaining(
+            objective, target, point, step, abs(step @ slope) ** 0.5
         )
-        if isinstance(self.curvature, Full) and objective.options.suspects:
-            # Pairs made of rounding can shorten any step. Without them, a separating column still
-            # moves by 1, less the fall of its curvature.
-            plain = progress.target.move(self.curvature.apply(objective, slope))
-            running_away = plain * xp.exp(progress.drift(point)) > 0.5
-            status = xp.where((status == Status.CONVERGED) & running_away, RUNNING, status)
-        return Advice(QuasiNewton(progress, self.curvature, memory, scale), step, status)
+        guide = QuasiNewton(self.curvature, memory, scale, forecast)
+        return Advice(guide, step, remaining, _status(objective, self.curvature))
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return to_medians(objective, theta, stop_at_zero(objective, theta, step))
 
-    def _trust(self, objective: Objective, step: Array, slope: Array, scale: Array) -> Trust:
-        xp, curvature, target = objective.xp, self.curvature, self.progress.target
-        squared = abs(step @ slope)
+    def _remaining(
+        self, objective: Objective, target: Target, point: Point, step: Array, distance: Array
+    ) -> tuple[Forecast | None, Array]:
+        xp, curvature, forecast = objective.xp, self.curvature, self.forecast
+        allowed = target.allowed(point.value)
         if not isinstance(curvature, Full):
-            return Trust(curvature.doubt(objective, slope, xp.sqrt(squared), target.tol), 1)
-        scores = step * step / xp.where(curvature.variance > 0, curvature.variance, 1)
-        # A column whose curvature rests on few rows, as a rare level's does, lags behind the rest.
-        leverage = (curvature.variance * target.reach**2).max() * curvature.boost
-        # A small scale, learnt along a steep direction, hides the flat ones.
-        doubt = 1 / xp.sqrt(xp.minimum(scale, 1))
-        return Trust(doubt, xp.sqrt(leverage), largest_share(objective, scores, squared))
+            # These hide flat directions, so a short step says little. But do not wait for one that
+            # is shorter than the gradient's rounding: the proof will say whether digits are lacking.
+            floor = objective.eps * (20 * len(step) ** 0.5 + 4 * len(objective.rows.data.y) ** 0.5)
+            floor = floor * xp.minimum(abs(point.value), 1) ** 0.5
+            remaining = distance / xp.maximum(allowed / _looseness(objective), floor)
+            if isinstance(curvature, Factored) and objective.l1 is None:
+                guess = curvature.ridge_distance(objective, point.gradient)
+                remaining = xp.minimum(remaining, _MARGIN * guess / allowed)
+            return None, remaining
+        if forecast is None:
+            return None, xp.maximum(_MARGIN * distance / allowed, distance / target.tol)
+        forecast, error = forecast.after(objective, curvature, step, distance)
+        remaining = forecast.looseness * distance / target.allowed(point.value, forecast.usable)
+        return forecast, xp.maximum(remaining, error / target.tol)
+
+
+def _looseness(objective: Objective) -> float:
+    """A first guess at a proof's distance over a factored curvature's. The proof corrects it."""
+    return 1e3 if objective.l1 is None else 300
 
 
 class Proximal(NamedTuple):
     """L1 steps on a measured Hessian, which BFGS updates keep current."""
 
-    progress: Progress
     hessian: Array
+    eps: Array  # the rounding of its sums
 
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, None]:
         return objective.evaluate(theta), None
 
-    def advise(self, objective: Objective, last: Point, point: Point, extra: None) -> Advice:
+    def advise(
+        self, objective: Objective, target: Target, last: Point, point: Point, extra: None
+    ) -> Advice:
         xp = objective.xp
         move, change = point.theta - last.theta, point.gradient - last.gradient
         expected = self.hessian @ move
@@ -173,10 +202,25 @@ class Proximal(NamedTuple):
 
         informative = (move @ change > 1e-3 * (move @ expected)) & (move @ expected > 0)
         hessian = choose(informative, learn, lambda: self.hessian)
-        step, exact = proximal_step(objective, point, hessian, ROUGH_EPS)
-        trust = Trust(xp.where(exact, 1, np.inf), least_shrinkage=0.5)
-        progress, status = self.progress.judge(objective, point, step, trust, np.True_)
-        return Advice(Proximal(progress, hessian), step, status)
+        step, remaining = _proximal(objective, target, point, Gram(hessian, self.eps))
+        return Advice(Proximal(hessian, self.eps), step, remaining)
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return step
+
+
+def _proximal(
+    objective: Objective, target: Target, point: Point, hessian: Gram
+) -> tuple[Array, Array]:
+    """A proximal step, and what remains."""
+    xp, movable = objective.xp, objective.identified & (diagonal(hessian.matrix) > 0)
+    step, found = proximal_step(objective, point, hessian, movable)
+    distance = decrement(objective, point, step)
+    remaining = xp.maximum(
+        _MARGIN * distance / target.allowed(point.value), 1e-3 * distance / target.tol
+    )
+    return step, xp.where(found, remaining, np.inf)
+
+
+def _status(objective: Objective, curvature: Full | Factored | Deflated) -> Array:
+    return objective.xp.where(curvature.sound, RUNNING, IMPRECISE)

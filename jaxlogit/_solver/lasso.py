@@ -1,15 +1,37 @@
 """The minimum of a quadratic model plus an L1 penalty, by Newton steps on an active set."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from jaxlogit._solver.linalg import diagonal, solve_positive
+from jaxlogit._solver.linalg import solve_positive
 from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.orthant import movable_parameters, to_medians
+from jaxlogit._solver.proof import tie_tolerance
 from jaxlogit._xp import Array, choose, loop
 
 _LENGTHS = 0.5 ** np.arange(8)
+
+
+class Quadratic(Protocol):
+    """The model's Hessian."""
+
+    def times(self, vector: Array) -> Array: ...
+
+    def solve(self, objective: Objective, keep: Array, slope: Array, theta: Array) -> Array:
+        """Newton's step for the parameters in `keep`, negated, from `theta` and its `slope`."""
+
+
+class Gram(NamedTuple):
+    matrix: Array
+    eps: Array  # the rounding of its sums
+
+    def times(self, vector: Array) -> Array:
+        return vector @ self.matrix
+
+    def solve(self, objective: Objective, keep: Array, slope: Array, theta: Array) -> Array:
+        # Dependent columns may be active together; a long step then runs until one of them is 0.
+        return solve_positive(self.matrix, keep, slope, 100 * self.eps + 1e-12)
 
 
 class _Search(NamedTuple):
@@ -36,17 +58,15 @@ def stop_at_zero(objective: Objective, theta: Array, step: Array) -> Array:
 
 
 def proximal_step(
-    objective: Objective, point: Point, hessian: Array, eps: float
+    objective: Objective, point: Point, hessian: Quadratic, movable: Array, noise: Array = 0
 ) -> tuple[Array, Array]:
-    """The step to the model's minimum, and whether it was found. `eps` is the Hessian's error."""
+    """The step to the model's minimum, and whether it was found. `noise` is the gradient's."""
     xp, l1 = objective.xp, objective.l1
     assert l1 is not None
-    movable = objective.identified & (diagonal(hessian) > 0)
-    # Dependent columns may be active together; a long step then runs until one of them is 0.
-    jitter = max(100 * eps, 1e-12)
+    tie = tie_tolerance(objective, noise) / 2
 
     def slopes(step: Array) -> tuple[Array, Array]:
-        gradient = point.gradient + hessian @ step
+        gradient = point.gradient + hessian.times(step)
         return gradient, xp.where(movable, steepest(objective, point.theta + step, gradient), 0)
 
     def improve(search: _Search) -> _Search:
@@ -54,7 +74,8 @@ def proximal_step(
         gradient, slope = slopes(search.step)
         at_zero = (theta == 0) & (l1 > 0)
         active = movable & ~search.blocked & movable_parameters(objective, theta, slope)
-        newton = -solve_positive(hessian, active, slope, jitter)
+        active &= ~at_zero | (abs(slope) > tie)
+        newton = -hessian.solve(objective, active, slope, theta)
         backwards = at_zero & (newton * slope > 0)
 
         def block() -> _Search:
@@ -71,7 +92,7 @@ def proximal_step(
             step, unshifted = to_medians(objective, point.theta, step), step
             moved, pull = point.theta + step, slopes(step)[1]
             # Zeros whose gradient passes the penalty by more than rounding.
-            wanted = (moved == 0) & (abs(pull) > 1e3 * objective.eps * l1) & (l1 > 0)
+            wanted = (moved == 0) & (abs(pull) > tie) & (l1 > 0)
             wanted &= movable_parameters(objective, moved, pull)
             done = complete & ~wanted.any() & (step == unshifted).all()
             return _Search(step, search.blocked & ~complete, done, search.n_solves)
@@ -89,7 +110,7 @@ def proximal_step(
 
 
 def _best_part(
-    objective: Objective, theta: Array, gradient: Array, hessian: Array, newton: Array
+    objective: Objective, theta: Array, gradient: Array, hessian: Quadratic, newton: Array
 ) -> Array:
     """The best of several fractions of a step, each stopped at 0. The shortest is sure to help."""
     xp, l1 = objective.xp, objective.l1
@@ -99,5 +120,5 @@ def _best_part(
     lengths = xp.concatenate([xp.asarray(_LENGTHS, theta.dtype), first_zero[None] * (1 + 1e-6)])
     steps = stop_at_zero(objective, theta[None, :], lengths[:, None] * newton[None, :])
     signs = xp.where(theta == 0, xp.sign(newton), xp.sign(theta))
-    values = steps @ (gradient + l1 * signs) + ((steps @ hessian) * steps).sum(axis=1) / 2
+    values = steps @ (gradient + l1 * signs) + (hessian.times(steps) * steps).sum(axis=1) / 2
     return steps[xp.argmin(values)]

@@ -1,6 +1,8 @@
 """Cholesky factors of positive definite matrices, restricted to some of their coordinates."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,22 +12,22 @@ from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 from scipy.linalg import lapack
 
-from jaxlogit._xp import Array, is_jax
+from jaxlogit._xp import Array, is_jax, namespace
 
 _ELIMINATION_SIZE = 20  # up to here, library calls cost more than the arithmetic
 
 
-def inverse_factor(matrix: Array, keep: Array, jitter: float = 0.0) -> Array:
+def inverse_factor(matrix: Array, keep: Array, jitter: Array | None = None) -> Array:
     """The upper-triangular T for which `T @ T.T` inverts `matrix[keep][:, keep]`.
 
     T is 0 outside `keep`, and is not finite if the matrix is not positive definite. `jitter`
     enlarges the diagonal by that fraction.
     """
     if not is_jax(matrix):
-        return _inverse_factor_on_host(matrix, keep, jitter)
+        return _inverse_factor_on_host(matrix, keep, jitter or 0)
     both = keep[:, None] & keep[None, :]
     eye = jnp.eye(len(keep), dtype=matrix.dtype)
-    matrix = jnp.where(both, matrix * (1 + jitter * eye) if jitter else matrix, eye)
+    matrix = jnp.where(both, matrix if jitter is None else matrix * (1 + jitter * eye), eye)
     if len(keep) <= _ELIMINATION_SIZE:
         factor = _by_elimination(matrix)
     else:
@@ -79,6 +81,39 @@ def solve_positive(matrix: Array, keep: Array, vector: Array, jitter: float) -> 
         _, values, failed = lapack.dposv(part.T, vector[kept], lower=True, overwrite_a=True)
         solution[kept] = np.nan if failed else values
     return solution
+
+
+def triangular_inverse(upper: Array, keep: Array) -> Array:
+    """The inverse of an upper-triangular matrix that is 0 outside `keep`. Batches may pass."""
+    xp, both = namespace(upper), keep[..., :, None] & keep[..., None, :]
+    eye = xp.broadcast_to(xp.eye(keep.shape[-1], dtype=upper.dtype), upper.shape)
+    upper = xp.where(both, upper, eye)
+    if is_jax(upper):
+        return jnp.where(both, _each(solve_triangular, upper, eye), 0)
+    inverses = [lapack.dtrtri(matrix)[0] for matrix in upper.reshape(-1, *upper.shape[-2:])]
+    return np.where(both, np.reshape(inverses, upper.shape), 0)
+
+
+def triangular_factors(root: Array, keep: Array) -> tuple[Array, Array]:
+    """Q and the inverse of R, from the QR factorisation of the columns of `root` in `keep`.
+
+    Both are 0 in the other columns. Unlike a Cholesky factor, this squares no condition number.
+    """
+    xp, size = namespace(root), keep.shape[-1]
+    if xp is np and root.ndim == 2:  # a trace cannot leave the other columns out
+        rotation, upper = np.zeros((2, size, size))
+        rotation[:, keep], upper[np.ix_(keep, keep)] = np.linalg.qr(root[:, keep])
+        return rotation, triangular_inverse(upper, keep)
+    chosen = keep[..., None, :]
+    filled = xp.concatenate([root * chosen, xp.eye(size, dtype=root.dtype) * ~chosen], axis=-2)
+    rotation, upper = np.linalg.qr(filled) if xp is np else _each(jnp.linalg.qr, filled)
+    return rotation[..., :size, :] * chosen, triangular_inverse(upper, keep)
+
+
+def _each(function: Callable[..., Any], *matrices: Array) -> Any:
+    """One LAPACK call at a time, for the reason given at `_one_at_a_time`."""
+    function = sequential_vmap(function)
+    return (function if matrices[0].ndim == 2 else jax.vmap(function))(*matrices)
 
 
 def apply_inverse(factor: Array, vector: Array) -> Array:

@@ -91,7 +91,14 @@ class Objective:
 
         return self.replace(l2=spread(l2), l1=None if l1 is None else spread(l1))
 
+    def without(self, columns: Array) -> "Objective":
+        """Hold these columns' coefficients still."""
+        terms = self.xp.concatenate([self.xp.zeros(1, bool), columns])
+        return self.replace(free=self.free & ~self.per_parameter(terms))
+
     def sample(self, stride: int) -> "Objective":
+        if stride == 1:
+            return self
         rows = self.rows.sample(stride)
         return self.replace(rows=rows, boost=self.boost * len(self.rows.data.y) / len(rows.data.y))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxlogit._solver.factored import Factored
 from jaxlogit._solver.objective import Objective
+from jaxlogit._solver.stiff import Deflated
 from jaxlogit._xp import Array, loop
 
 _MOST_HOLDS = 8
@@ -43,7 +44,12 @@ def _is_pure_lasso(objective: Objective) -> Array:
 
 
 def into_orthant(
-    objective: Objective, curvature: Factored, theta: Array, slope: Array, step: Array, free: Array
+    objective: Objective,
+    curvature: Factored | Deflated,
+    theta: Array,
+    slope: Array,
+    step: Array,
+    free: Array,
 ) -> Array:
     """Hold at 0 whatever `step` would carry across it, and let correlated columns make up for that.
 

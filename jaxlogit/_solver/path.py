@@ -15,13 +15,13 @@ from jaxlogit._solver.concrete import (
 from jaxlogit._solver.descent import descend
 from jaxlogit._solver.guides import Proximal
 from jaxlogit._solver.linalg import add_diagonal
+from jaxlogit._solver.minimise import guide_from, measure, prover_from
 from jaxlogit._solver.plan import Method
 from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
+from jaxlogit._solver.proof import Measured
 from jaxlogit._solver.screening import gains_from_screening
 from jaxlogit._solver.strategy import (
     first_budget,
-    guide_from_hessian,
-    make_target,
     prepare,
     to_solution,
 )
@@ -64,8 +64,8 @@ def _next_start(solutions: list[Solution], default: Array) -> Array:
 
 
 class _Curvature(NamedTuple):
-    hessian: Array  # without the ridge
-    anchor: Array
+    measured: Measured  # without the ridge
+    steering: Array  # the same, with what the steps since have shown
     wasted: float  # steps that a fresh one would have saved
 
 
@@ -74,7 +74,6 @@ class _Walker:
 
     def __init__(self, problem: Problem) -> None:
         self.objective, self.plan = prepare(problem)
-        self.reach = self.objective.reach()
         self.curvature: _Curvature | None = None
 
     def solve(self, problem: Problem) -> Solution:
@@ -91,17 +90,18 @@ class _Walker:
         objective, plan = self.objective.penalised(problem.l2, problem.l1), self.plan
         theta = objective.from_caller(problem.init)
         if self.curvature is None or self.curvature.wasted > plan.patience / 3:
-            hessian = add_diagonal(objective.hessian(theta, rough=True), -objective.l2)
-            self.curvature = _Curvature(hessian, theta, 0)
-        hessian, anchor, wasted = self.curvature
+            measured = measure(objective.replace(l2=0 * objective.l2), theta, rough=True)
+            self.curvature = _Curvature(measured, measured.hessian, 0)
+        bare, steering, wasted = self.curvature
 
-        target = make_target(objective, plan.tol, self.reach)
-        guide = guide_from_hessian(
-            objective, target, anchor, add_diagonal(hessian, objective.l2), True
-        )
-        budget = min(first_budget(problem, objective, plan), plan.patience)
-        outcome, guide = descend(objective, guide, theta, budget)
+        measured = bare._replace(hessian=add_diagonal(bare.hessian, objective.l2))
+        guide = guide_from(objective, measured)
         if isinstance(guide, Proximal):
-            hessian = add_diagonal(guide.hessian, -objective.l2)
-        self.curvature = _Curvature(hessian, anchor, wasted + max(outcome.n_steps - 3, 0))
+            guide = guide._replace(hessian=add_diagonal(steering, objective.l2))
+        prove = prover_from(objective, plan.target, measured)
+        budget = min(first_budget(problem, objective, plan), plan.patience)
+        outcome, guide = descend(objective, plan.target, guide, prove, theta, budget)
+        if isinstance(guide, Proximal):
+            steering = add_diagonal(guide.hessian, -objective.l2)
+        self.curvature = _Curvature(bare, steering, wasted + max(outcome.n_steps - 3, 0))
         return to_solution(objective, outcome)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogit._solver.problem import Problem
+from jaxlogit._solver.target import Target
 
 MOST_COLUMNS = 8192  # whose rank can be checked: a Gram matrix of 512 MB in float64
 MOST_SOFTMAX_TERMS = 4096
@@ -23,8 +24,7 @@ class Method(enum.Enum):
 
 class Plan(NamedTuple):
     method: Method
-    tol: float
-    accuracy: float  # the promise, in standard errors
+    target: Target
     stride: int  # of the sample that gives a start and the curvature; 1 for no sample
     scout_stride: int  # within that sample: far from the optimum, fewer rows steer as well
     patience: int  # steps before a fresh curvature is worth its cost
@@ -39,18 +39,11 @@ def holds_hessian(n_logits: int, d: int) -> bool:
     return d <= MOST_COLUMNS if n_logits == 1 else n_logits * (d + 1) <= MOST_SOFTMAX_TERMS
 
 
-def promised_accuracy(dtype: np.dtype) -> float:
-    """In standard errors."""
-    return 1e-3 if dtype == np.float64 else 1e-2
-
-
 def make_plan(problem: Problem, rarest_share: float = 0.5) -> Plan:
     rows, options = problem.rows, problem.options
     (n, d), n_logits = rows.data.x.shape, math.prod(options.likelihood.shape)
     small = is_small(n, n_logits * (d + 1))
-    accuracy = promised_accuracy(options.dtype)
-    default_tol = 1e-10 if small and rows.data.y.dtype == np.float64 else accuracy
-    tol = default_tol if options.tol is None else options.tol
+    target = Target.of(options.dtype, options.tol, small and rows.data.y.dtype == np.float64)
 
     method = _method(problem, small, n_logits)
     # In sweeps. Measured: a Gram matrix costs one for every 40 columns on a CPU, 200 on a GPU.
@@ -59,9 +52,9 @@ def make_plan(problem: Problem, rarest_share: float = 0.5) -> Plan:
     patience = 10 + round(2 * refresh_cost) if method is Method.FULL else 100
     stride, information = 1, min(1, 5 * rarest_share)
     if method is Method.FULL and n_logits == 1 and d > 0 and not options.firth:
-        stride = _best_stride(problem, gram_cost, tol, information)
+        stride = _best_stride(problem, gram_cost, target.tol, information)
     scout_stride = min(max(int(n // stride * information / (d + 1) / 60), 1), 8)
-    return Plan(method, tol, max(accuracy / 2, tol), stride, scout_stride, patience)
+    return Plan(method, target, stride, scout_stride, patience)
 
 
 def _method(problem: Problem, small: bool, n_logits: int) -> Method:
@@ -97,7 +90,6 @@ def _best_stride(problem: Problem, gram_cost: float, tol: float, information: fl
         sweeps = math.log(max(start / tol, 1)) / -math.log(min(1.5 * contraction, 0.9))
         return sweeps + (10 + 2 * gram_cost) / stride
 
-    # A sample must hold enough of the rarer label, and be a fair part of the whole: a direction
-    # that only it sees moves by 1 / stride a step, which must not pass for a small move.
+    # A sample must hold enough of the rarer label. Its proof is loose by the root of the stride.
     most = min(n * information // max(8 * d, 1000), max(48, least))
     return min(range(least, int(most) + 1), key=cost, default=1)

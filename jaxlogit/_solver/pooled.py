@@ -4,40 +4,37 @@ Under `vmap`, a step of the whole batch is then two matrix products with X.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogit._solver.descent import descend
+from jaxlogit._solver.curvature import ROUGH_EPS, Full
+from jaxlogit._solver.descent import Prover, descend
+from jaxlogit._solver.forecast import Forecast, coarseness
+from jaxlogit._solver.guides import Proximal, QuasiNewton
 from jaxlogit._solver.linalg import add_diagonal, inverse_factor
-from jaxlogit._solver.objective import Objective
+from jaxlogit._solver.minimise import by_new_hessian, guide_from
+from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.plan import Method, make_plan
-from jaxlogit._solver.problem import Inputs, Problem, Solution
-from jaxlogit._solver.strategy import (
-    attempt,
-    first_budget,
-    guide_from_hessian,
-    make_target,
-    prepare,
-    to_solution,
+from jaxlogit._solver.pooled_proof import (
+    by_radius,
+    is_safe_to_resample,
+    kept_by_resample,
+    probed_share,
 )
-from jaxlogit._status import Status
+from jaxlogit._solver.problem import Inputs, Problem, Solution
+from jaxlogit._solver.proof import Measured, by_hessian
+from jaxlogit._solver.strategy import attempt, first_budget, prepare, to_solution
+from jaxlogit._solver.target import Proof, Target
 from jaxlogit._sweeps import reductions
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.features import Model
-from jaxlogit._xp import Array, loop, namespace
+from jaxlogit._xp import Array, choose, namespace
 
 _LEAST_NUMBERS = 8192
 _MOST_STEPS = 40
-_FAR_MOVE = 4.0  # of the logits, by one column
-_PROBE_ROUNDS = 25
-_PROBE_LENGTH = 10
-_PROBE_REMAINDER = 1e-3
-
-# If no row has more leverage than this, the chance that a resample keeps under a tenth of the
-# curvature in some direction is below 1e-9 for each column (the matrix Chernoff bound).
-_SAFE_LEVERAGE = 0.03
+_MOST_SHORTFALL = 100  # beyond it, the probe costs less than the steps that a cheaper proof needs
 
 
 class Pool(NamedTuple):
@@ -50,7 +47,9 @@ class Pool(NamedTuple):
     reach: Array
     unit: Array
     information: Array  # see `_information`
-    fragile: Array  # whether a member's own weights could take away some direction's curvature
+    # Of resampled data: the most that a step of length 1 moves a logit, or inf if a resample could
+    # lose some direction's curvature.
+    radius: Array | None
 
 
 def pooled_inputs(inputs: Inputs, batched: Inputs) -> Inputs:
@@ -91,15 +90,13 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
     problem = problem._replace(options=dataclasses.replace(options, tol=0.3, max_steps=None))
     objective, _ = prepare(problem)
     theta = objective.from_caller(attempt(problem).theta) if like is None else like.theta
-    # A GPU's rough Hessian is too rough to vouch for the rank.
-    exact = problem.rows.accelerated and options.suspects
-    reduction = reductions.hessian if exact else reductions.rough_hessian
-    hessian = objective.sweep(reduction, theta, width=d + 1)["hessian"]
-    fragile = objective.xp.asarray(True)
+    hessian = objective.sweep(reductions.rough_hessian, theta, width=d + 1)["hessian"]
+    radius = None
     if resampled:
         factor = inverse_factor(add_diagonal(hessian, objective.l2), objective.free)
-        leverage = objective.sweep(_leverage, theta, factor, width=d + 1)["max_leverage"]
-        fragile = ~(leverage < _SAFE_LEVERAGE)
+        totals = objective.sweep(_leverage, theta, factor, width=d + 1)
+        safe = is_safe_to_resample(totals["max_leverage"], d + 1)
+        radius = objective.xp.where(safe, totals["max_norm"] ** 0.5, np.inf)
     return Pool(
         objective.model.centre,
         theta,
@@ -108,7 +105,7 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
         objective.reach() if like is None else like.reach,
         objective.unit,
         _information(objective),
-        fragile,
+        radius,
     )
 
 
@@ -121,20 +118,60 @@ def attempt_from_pool(problem: Problem, pool: Pool, own_rows: bool) -> Solution:
     theta = pool.theta + (objective.null - pool.null)
     if problem.init is not None:
         theta = objective.from_caller(problem.init)
-    # A borrowed curvature can understate the distance to go: measured, by up to five times.
-    doubt: Array = jnp.where(pool.fragile, 10, 2)
-    target = make_target(objective, plan.tol / doubt, pool.reach)
-    # With no anchor, the guide never gives its curvature up as stale. That is tested below.
-    no_anchor = theta * np.nan
-    guide = guide_from_hessian(objective, target, no_anchor, hessian, rough=True, ratio=ratio)
+    measured, target = Measured(hessian, objective, pool.theta, ROUGH_EPS), plan.target
+    guide = guide_from(objective, measured)
+    if isinstance(guide, Proximal):
+        guide, prove = guide._replace(hessian=ratio * hessian), by_new_hessian(objective, target)
+    else:
+        assert isinstance(guide, QuasiNewton) and isinstance(guide.curvature, Full)
+        # A resample's curvature is coarser than the pool's own rows suggest.
+        target = target._replace(tol=target.tol / 2)
+        forecast, prove = _borrowed_proof(
+            objective, target, pool, measured, guide.curvature, own_rows
+        )
+        guide = guide._replace(scale=guide.scale / ratio, forecast=forecast)
     budget = first_budget(problem, objective, plan._replace(method=Method.FULL))
-    outcome, _ = descend(objective, guide, theta, jnp.minimum(budget, _MOST_STEPS))
+    outcome, _ = descend(objective, target, guide, prove, theta, jnp.minimum(budget, _MOST_STEPS))
+    return to_solution(objective, outcome)
 
-    far = (abs(outcome.theta - pool.theta) * pool.reach).max() > _FAR_MOVE
-    in_doubt = (outcome.status == Status.CONVERGED) & (far | (pool.fragile & own_rows))
-    lost = _loses_curvature(objective, outcome.theta, hessian, ratio, in_doubt)
-    status = jnp.where(lost, Status.NOT_CONVERGED, outcome.status)
-    return to_solution(objective, outcome._replace(status=status))
+
+def _borrowed_proof(
+    objective: Objective,
+    target: Target,
+    pool: Pool,
+    measured: Measured,
+    curvature: Full,
+    own_rows: bool,
+) -> tuple[Forecast, Prover]:
+    """The cheapest proof that applies, then the probe; and about how loose they will be."""
+    radius = pool.reach @ curvature.variance**0.5
+    coarse, loose = 1.0, jnp.maximum(8, 80 * radius * target.accuracy) if own_rows else 2.5
+    if pool.radius is not None:
+        safe = pool.radius < np.inf
+        coarse = jnp.where(safe, coarseness(objective, curvature, pool.reach), coarse)
+        loose = jnp.where(safe, 4.5, loose)
+    forecast = Forecast.start(objective, coarse, loose)
+
+    def prove(_: Any, point: Point, step: Array) -> Proof:
+        proof = Proof.none(step)
+        if not own_rows:
+            proof = by_hessian(
+                objective, target, point, measured, proposed=step, curvature=curvature
+            )
+        elif pool.radius is not None:
+            share = (
+                objective.unit / pool.unit * kept_by_resample(objective, point.theta, pool.theta)
+            )
+            proof = by_radius(
+                objective, target, point, curvature, pool.radius, share, forecast.usable
+            )
+        # Under `vmap`, this also runs for members that are nowhere near.
+        needed = ~(proof.shortfall < _MOST_SHORTFALL) & (abs(point.gradient @ step) < 1)
+        share = probed_share(objective, point.theta, curvature, needed)
+        probed = by_radius(objective, target, point, curvature, radius, share, near=False)
+        return choose(needed, lambda: probed, lambda: proof)
+
+    return forecast, prove
 
 
 def _information(objective: Objective) -> Array:
@@ -143,55 +180,11 @@ def _information(objective: Objective) -> Array:
     return labels.reduce(_mass, objective.model)["mass"] * share * (1 - share)
 
 
-class _Probe(NamedTuple):
-    whitened: Array
-    length: Array
-    number: Array
-
-
-def _loses_curvature(
-    objective: Objective, theta: Array, hessian: Array, ratio: Array, in_doubt: Array
-) -> Array:
-    """Whether this member has far less curvature than `ratio * hessian` in some direction.
-
-    A rare level whose rows have no weight, or are separated, has no gradient either, so the descent
-    cannot tell that its coefficient is wrong. Take from a random vector, again and again, the part
-    that the member's own Hessian sees: only such a direction survives.
-    """
-    factor = inverse_factor(hessian, objective.free)
-
-    def shrink(probe: _Probe) -> _Probe:
-        vector = factor @ probe.whitened
-        product = objective.sweep(_hessian_times, theta, vector)["product"]
-        seen = (product + objective.l2 * vector) @ factor / ratio
-        # Barzilai and Borwein's lengths, but too short to remove a faint direction.
-        length = jnp.minimum(probe.whitened @ seen / (seen @ seen), _PROBE_LENGTH)
-        taken = jnp.where(probe.number == 0, length, probe.length)
-        return _Probe(probe.whitened - taken * seen, length, probe.number + 1)
-
-    def remains(probe: _Probe) -> Array:
-        return ~(probe.whitened @ probe.whitened <= _PROBE_REMAINDER**2)
-
-    random = np.random.default_rng(0).standard_normal(len(theta)).astype(theta.dtype)
-    whitened = jnp.where(in_doubt & objective.free, random + np.sign(random) / 10, 0)
-    start = _Probe(whitened, jnp.ones((), theta.dtype), jnp.int32(0))
-    return remains(
-        loop(lambda probe: remains(probe) & (probe.number < _PROBE_ROUNDS), shrink, start)
-    )
-
-
 def _mass(block: Block, model: Model) -> Totals:
     return {"mass": model.weighted(block, namespace(block.y).ones_like(block.y)).sum()}
 
 
-def _hessian_times(block: Block, model: Model, theta: Array, vector: Array) -> Totals:
-    features = model.features(block)
-    variance = model.likelihood.variance(model.logits(block, features, theta))
-    return {"product": features.project(model.weighted(block, variance * features.times(vector)))}
-
-
 def _leverage(block: Block, model: Model, theta: Array, factor: Array) -> Totals:
-    features = model.features(block)
-    variance = model.likelihood.variance(model.logits(block, features, theta))
-    whitened = features.times(factor.T)
-    return {"max_leverage": (model.weighted(block, variance) * (whitened**2).sum(axis=0)).max()}
+    features, variance = reductions.variances(block, model, theta)
+    norms = (features.times(factor.T) ** 2).sum(axis=0) * block.counted()
+    return {"max_leverage": (variance * norms).max(), "max_norm": norms.max()}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlogit._likelihood import Likelihood
@@ -21,7 +22,6 @@ class Options:
     firth: bool = False
     tol: float | None = None
     max_steps: int | None = None
-    compile_tiny: bool = True  # half a second, once for a shape, saves a millisecond a fit
 
 
 class Inputs(NamedTuple):
@@ -31,6 +31,10 @@ class Inputs(NamedTuple):
     l2: Array  # (d,)
     l1: Array | None = None  # (d,)
     init: Array | None = None  # like `Solution.theta`
+
+    def in_float64(self) -> "Inputs":
+        """X stays as it is stored."""
+        return Inputs(self.data.in_float64(), *in_float64(self[1:]))
 
     def problem(self, rows: Rows, options: Options) -> "Problem":
         return Problem(rows, options, self.l2, self.l1, self.init)
@@ -57,6 +61,10 @@ class Problem(NamedTuple):
             l1=None if self.l1 is None else self.l1[indices],
             init=None if self.init is None else self.init[..., np.r_[0, indices + 1]],
         )
+
+
+def in_float64[T](arrays: T) -> T:
+    return jax.tree.map(lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a, arrays)
 
 
 class Solution(NamedTuple):

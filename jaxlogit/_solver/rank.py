@@ -35,15 +35,21 @@ def about_medians(objective: Objective) -> Objective:
     if not objective.options.intercept:
         return objective
     probe = rows.sample(max(len(rows.data.y) // _PROBE_ROWS, 1))
-    centre = probe.reduce(_medians, width=objective.shape[-1])["max_median"]
+    sparse = issparse(rows.data.x)
+    centre = probe.reduce(_medians, width=1 if sparse else objective.shape[-1])["max_median"]
     centre = xp.where(xp.isfinite(centre), centre, 0)
-    model = dataclasses.replace(objective.model, centre=centre, centre_rows=True)
+    centre_rows = not sparse or bool(centre.any())
+    model = dataclasses.replace(objective.model, centre=centre, centre_rows=centre_rows)
     return objective.replace(model=model)
 
 
 def _medians(block: Block) -> Totals:
-    xp, counted = namespace(block.y), block.counted()
-    x = (block.x.toarray() if issparse(block.x) else block.x).astype(block.y.dtype)
+    if issparse(block.x):  # a column that is mostly empty has a median of 0
+        n, d = block.x.shape
+        filled, medians = np.bincount(block.x.indices, minlength=d) > n / 2, np.zeros(d)
+        medians[filled] = _medians(block._replace(x=block.x[:, filled].toarray()))["max_median"]
+        return {"max_median": medians}
+    xp, counted, x = namespace(block.y), block.counted(), block.x.astype(block.y.dtype)
     ordered = xp.sort(xp.where(counted[:, None], x, -np.inf), axis=0)
     return {"max_median": ordered[len(x) - 1 - counted.sum() // 2]}
 

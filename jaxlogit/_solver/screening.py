@@ -6,12 +6,14 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogit._solver.lasso import steepest
 from jaxlogit._solver.objective import RUNNING, build_objective
 from jaxlogit._solver.problem import Problem, Solution
 from jaxlogit._status import Status
+from jaxlogit._sweeps.contract import Block, Totals
+from jaxlogit._sweeps.features import Model
 
 _FIRST_SET = 100
+_TOL = 1e-4  # of a working set: the columns outside it need a margin in proportion
 
 
 def gains_from_screening(problem: Problem) -> bool:
@@ -22,8 +24,16 @@ def gains_from_screening(problem: Problem) -> bool:
 
 
 def solve_screened(problem: Problem, solve: Callable[[Problem], Solution]) -> Solution:
-    """Grow the set until every column outside it meets the optimality conditions at 0."""
+    """Grow the set until every column outside it stays at 0 at the set's exact optimum.
+
+    The set's fit is within `tol` of that, so by Pinsker's inequality a column's gradient there is
+    within `tol / 2` of its norm from the one that is measured.
+    """
+    problem = problem._replace(rows=problem.rows.in_float64())
     objective, options, d = build_objective(problem), problem.options, len(problem.l2)
+    tol = min(options.tol or _TOL, _TOL)
+    squares = objective.rows.reduce(_squares, objective.model)["squares"]
+    threshold = problem.l1 * objective.unit - tol / 2 * np.sqrt(squares[1:])
     theta = objective.null if problem.init is None else objective.from_caller(problem.init)
     chosen = (problem.l1 == 0) | theta.reshape(-1, d + 1)[:, 1:].any(axis=0)
     solution = None
@@ -31,8 +41,8 @@ def solve_screened(problem: Problem, solve: Callable[[Problem], Solution]) -> So
         point = objective.evaluate(theta)
         if objective.status != RUNNING or not np.isfinite(point.value):
             return solve(problem)  # which says what is wrong
-        excess = abs(steepest(objective, theta, point.gradient)).reshape(-1, d + 1)
-        excess = np.where(chosen, 0, excess.max(axis=0)[1:])
+        pull = abs(point.gradient).reshape(-1, d + 1).max(axis=0)[1:]
+        excess = np.where(chosen, 0, np.maximum(pull - threshold, 0))
         if solution is not None and not excess.any():
             return solution
         worst = np.argsort(-excess)[: max(_FIRST_SET, chosen.sum())]
@@ -42,6 +52,7 @@ def solve_screened(problem: Problem, solve: Callable[[Problem], Solution]) -> So
         part = problem._replace(init=objective.to_caller(theta)).columns(columns)
         part_options = dataclasses.replace(
             options,
+            tol=tol,
             suspects=tuple(np.flatnonzero(part.unpenalised).tolist()),
             max_steps=None if options.max_steps is None else options.max_steps - int(spent),
         )
@@ -50,6 +61,10 @@ def solve_screened(problem: Problem, solve: Callable[[Problem], Solution]) -> So
         if solution.status != Status.CONVERGED:
             return solution
         theta = objective.from_caller(solution.theta)
+
+
+def _squares(block: Block, model: Model) -> Totals:
+    return {"squares": model.features(block).squares(model.weighted(block, np.ones_like(block.y)))}
 
 
 def _widened(solution: Solution, columns: np.ndarray, d: int) -> Solution:

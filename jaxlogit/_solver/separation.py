@@ -3,8 +3,7 @@
 If an exact Newton step shifts no row's logits by 1 or more against a label that the row lacks, the
 linearised probabilities stay positive and solve the score equations, so an optimum exists
 (Stiemke's lemma). If a direction turns no row away from its label and some rows towards theirs,
-none does. Each Hessian is summed in the basis that whitened the last one, which keeps the steps
-exact where curvature differs between directions by more than the dtype can hold.
+none does.
 """
 
 from typing import NamedTuple
@@ -12,58 +11,58 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit._likelihood import softmax
-from jaxlogit._solver.descent import Advice, decrement, verdict
-from jaxlogit._solver.linalg import apply_inverse, inverse_diagonal
-from jaxlogit._solver.objective import Objective, Point
-from jaxlogit._solver.rank import refine
+from jaxlogit._solver.descent import Advice
+from jaxlogit._solver.exact import Exact
+from jaxlogit._solver.linalg import inverse_diagonal
+from jaxlogit._solver.objective import RUNNING, Objective, Point
+from jaxlogit._solver.target import Proof, Target
 from jaxlogit._status import Status
-from jaxlogit._sweeps import reductions
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.features import Features, Model
 from jaxlogit._xp import Array, namespace
 
 
 class Wary(NamedTuple):
-    tol: Array
-    accuracy: Array  # the most that rounding may leave of the decrement
-    scale: Array  # (d + 1,): each term's typical size
-    basis: Array
+    exact: Exact
     # The last direction that separated to within a generous rounding, or 0. It becomes the verdict
     # only if no optimum can be found either.
     suspect: Array
 
     @staticmethod
-    def start(objective: Objective, tol: Array, accuracy: Array, scale: Array) -> "Wary":
-        xp = objective.xp
-        lengths = xp.where(objective.identified, 1 / objective.per_parameter(scale), 0)
-        return Wary(tol, accuracy, scale, xp.diag(lengths), xp.zeros_like(lengths))
+    def start(objective: Objective, scale: Array) -> "Wary":
+        return Wary(Exact.start(objective, scale), objective.xp.zeros_like(objective.null))
+
+    @property
+    def proof(self) -> Proof:
+        return self.exact.proof
 
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Totals]:
-        width = 2 * objective.n_logits * len(theta)
-        totals = objective.sweep(whitened_sums, theta, self.basis, width=width)
-        return objective.point(theta, totals), totals
+        return self.exact.evaluate(objective, theta)
 
-    def advise(self, objective: Objective, last: Point, point: Point, extra: Totals) -> Advice:
-        xp, eps = objective.xp, objective.eps
-        ridge = xp.sqrt(objective.l2)[:, None] * self.basis
-        hessian = extra["hessian"] + ridge.T @ ridge
-        basis, inflation = refine(objective, self.basis, hessian, objective.identified)
-        step = -apply_inverse(basis, point.gradient)
+    def advise(
+        self, objective: Objective, target: Target, last: Point, point: Point, extra: Totals
+    ) -> Advice:
+        xp, eps, before = objective.xp, objective.eps, self.exact.basis
+        hessian = self.exact.measure(objective, extra)
+        exact, step, remaining, _ = self.exact.advise_from(objective, target, point, extra, hessian)
 
         # How far the gradient's rounding alone could move a logit.
+        basis = hessian.basis
         noise = eps * xp.sqrt(extra["magnitude"].ravel() ** 2 @ inverse_diagonal(basis))
-        growth = xp.sqrt((basis * basis).sum(axis=0) / (self.basis * self.basis).sum(axis=0))
+        growth = xp.sqrt((basis * basis).sum(axis=0) / (before * before).sum(axis=0))
         blur = noise * extra["max_norm"] * xp.where(objective.identified, growth, 0).max()
 
-        margins = _examine(objective, point.theta, step, self.scale)
-        distance = decrement(objective, point, step)
-        exists = (inflation < 1e-4 / eps) & (margins.shift + blur < 0.5)
-        close = (distance * margins.shift <= self.tol) & (distance <= self.accuracy)
-        status = verdict(objective, exists & close, exists | (blur < 30) | ~self.suspect.any())
+        blur = xp.where(
+            objective.unpenalised.reshape(-1, objective.shape[-1])[0, 1:].any(), blur, 0
+        )
+        margins = _examine(objective, point.theta, step, self.exact.scale)
+        exists = (hessian.inflation < 1e-4 / eps) & (margins.shift + blur < 0.5)
+        hopeful = exists | (blur < 30) | ~self.suspect.any()
+        status = xp.where(hopeful, RUNNING, Status.NOT_CONVERGED)
         status = xp.where(margins.proven & ~exists, Status.SEPARATED, status)
         suspect = xp.where(margins.likely, margins.direction, self.suspect)
-        guide = self._replace(basis=basis, suspect=xp.where(exists, 0, suspect))
-        return Advice(guide, step, status)
+        guide = Wary(exact, xp.where(exists, 0, suspect))  # type: ignore[arg-type]
+        return Advice(guide, step, xp.where(exists, remaining, np.inf), status)
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return step
@@ -91,29 +90,6 @@ def _examine(objective: Objective, theta: Array, step: Array, scale: Array) -> M
     proven = (violation < objective.eps**0.8) & (gain > 1e4 * violation)
     best = xp.argmin(xp.where(likely, violation, np.inf))
     return Margins(totals["max_shift"], directions[best] * scales, likely.any(), proven.any())
-
-
-def whitened_sums(block: Block, model: Model, theta: Array, basis: Array) -> Totals:
-    xp, likelihood = namespace(block.y), model.likelihood
-    z = model.features(block).dense()
-    features = Features(z[:, 1:], None)
-    eta = model.logits(block, features, theta)
-    whitened = z @ basis.astype(z.dtype).reshape(*theta.shape, -1)
-    if eta.ndim == 1:
-        variance = likelihood.variance(eta)
-    else:
-        variance = softmax(eta)
-        # Relative to the likeliest class, so that its own row is exactly 0 and nothing cancels.
-        whitened = whitened - xp.take_along_axis(whitened, eta.argmax(axis=0)[None, :, None], 0)
-        whitened = whitened - (variance[..., None] * whitened).sum(axis=0, keepdims=True)
-    variance = model.weighted(block, variance)
-    roots = (xp.sqrt(variance)[..., None] * whitened).reshape(-1, len(basis))
-    residual = model.weighted(block, likelihood.loss_and_residual(eta, block.y)[1])
-    return reductions.gradient_at(block, model, features, eta) | {
-        "hessian": roots.T @ roots,
-        "magnitude": abs(residual) @ abs(z),
-        "max_norm": xp.sqrt(xp.where(variance > 0, (whitened**2).sum(axis=-1), 0).max()),
-    }
 
 
 def _margins(block: Block, model: Model, theta: Array, moves: Array, scale: Array) -> Totals:

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
+from jaxlogit._float64 import with_float64
 from jaxlogit._model.mesh import sums_over_rows
 from jaxlogit._solver.pooled import Pool, attempt_from_pool, make_pool, pooled_inputs
-from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
+from jaxlogit._solver.problem import Inputs, Options, Problem, Solution, in_float64
 from jaxlogit._solver.strategy import attempt, investigate
 from jaxlogit._status import Status
 from jaxlogit._sweeps.device import device_rows
@@ -29,12 +30,18 @@ def attempt_one(inputs: Inputs, options: Options) -> Solution:
     return attempt(on_device(inputs, options))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@functools.partial(jax.jit, static_argnums=2)
+def investigate_one(inputs: Inputs, attempted: Solution, options: Options) -> Solution:
+    return with_float64(functools.partial(_investigate, options=options), inputs, attempted)
+
+
 @with_solver_settings
-def investigate_one(
+def _investigate(
     inputs: Inputs, attempted: Solution, options: Options, members: int = 1
 ) -> Solution:
-    return investigate(on_device(inputs, options, members), attempted)
+    """In float64, which must be on. The result has the dtypes of `attempted`."""
+    found = investigate(on_device(inputs.in_float64(), options, members), in_float64(attempted))
+    return jax.tree.map(lambda new, old: new.astype(old.dtype), found, attempted)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -66,7 +73,8 @@ def solve_traced(inputs: Inputs, options: Options) -> Solution:
         if not batched.data.x:
             pool = make_pool(on_device(pooled_inputs(inputs, batched), options))
         first = attempt_batch(inputs, batched, options, pool)
-        solution = _investigate_failures(inputs, first, batched=batched, options=options)
+        settle = functools.partial(_investigate_failures, batched=batched, options=options)
+        solution = with_float64(settle, inputs, first)
         return solution, jax.tree.map(lambda _: True, solution)
 
     return solve(inputs)
@@ -88,10 +96,11 @@ def _investigate_failures(
         solution, unsettled = state
         # Repeating the first fills the group without adding work.
         (chosen,) = jnp.nonzero(unsettled, size=group, fill_value=jnp.argmax(unsettled))
-        found = jax.vmap(
-            lambda member, last: investigate_one(member, last, options, group),
-            (batch_axes(batched), 0),
-        )(members_of(inputs, batched, chosen), jax.tree.map(lambda all_: all_[chosen], solution))
+        one, mapped = functools.partial(_investigate, options=options, members=group), group > 1
+        chosen = chosen if mapped else chosen[0]  # alone, a member skips the branches it needs not
+        found = (jax.vmap(one, (batch_axes(batched), 0)) if mapped else one)(
+            members_of(inputs, batched, chosen), jax.tree.map(lambda all_: all_[chosen], solution)
+        )
         solution = jax.tree.map(lambda all_, part: all_.at[chosen].set(part), solution, found)
         return solution, unsettled.at[chosen].set(False)
 

@@ -1,6 +1,5 @@
 """Products with a block of the design matrix `[1, x - centre]`, dense or sparse."""
 
-import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from jaxlogit._likelihood import Likelihood
 from jaxlogit._sweeps.contract import Block
@@ -35,9 +34,10 @@ class Model:
         if is_jax(x) and x.shape[1] <= _NARROW_COLUMNS and len(x) <= _NARROW_ROWS:
             ones = jnp.ones((1, len(x)), dtype)
             return NarrowFeatures(jnp.concatenate([ones, x.T.astype(dtype) - centre[:, None]]))
-        if self.centre_rows and not issparse(x):
-            return Features(x.astype(dtype, copy=False) - centre, None)
-        return Features(x.astype(dtype, copy=False), centre)
+        x = x.astype(dtype, copy=False)
+        if not self.centre_rows:
+            return Features(x, centre)
+        return Features(x - (_repeated(centre, x.shape[0]) if issparse(x) else centre), None)
 
     def logits(self, block: Block, features: "AnyFeatures", theta: Array) -> Array:
         eta = features.times(theta)
@@ -53,7 +53,7 @@ class Model:
 
 class Features(NamedTuple):
     """The matrix `Z = [1, x - shift]`, never built unless asked for. Rows lie on the last axis of
-    every per-row argument and result. Only `dense` supports a sparse `x` with a nonzero shift.
+    every per-row argument and result. A sparse `x` has no shift but 0.
     """
 
     x: Array
@@ -80,7 +80,7 @@ class Features(NamedTuple):
         return Features(z * z, None).project(values)
 
     def gram(self, weights: Array, rough: bool = False) -> Array:
-        """`Z.T @ diag(weights) @ Z`. A rough one uses float32, and bfloat16 on a GPU."""
+        """`Z.T @ diag(weights) @ Z`. A rough one uses float32."""
         xp = namespace(weights)
         root = xp.sqrt(weights)
         if issparse(self.x):
@@ -92,15 +92,8 @@ class Features(NamedTuple):
             scaled *= root[:, None]
             return _bordered_gram(root, scaled)
 
-        def in_dtype(dtype: Any) -> Array:
-            scaled = self._centred() * root[:, None]
-            return _bordered_gram(root.astype(dtype), scaled.astype(dtype)).astype(weights.dtype)
-
-        if not rough:
-            return in_dtype(weights.dtype)
-        return lax.platform_dependent(
-            cuda=lambda: in_dtype(jnp.bfloat16), default=lambda: in_dtype(np.float32)
-        )
+        scaled, dtype = self._centred() * root[:, None], np.float32 if rough else weights.dtype
+        return _bordered_gram(root.astype(dtype), scaled.astype(dtype)).astype(weights.dtype)
 
     def reach(self) -> Array:
         """The largest magnitude in each column of Z."""
@@ -121,6 +114,13 @@ class Features(NamedTuple):
         xp = namespace(x)
         z = x if self.shift is None else x - self.shift
         return xp.concatenate([xp.ones((len(z), 1), z.dtype), z], axis=1)
+
+    def take(self, terms: Array) -> Array:
+        """`Z[:, terms]`, dense. The first term is the intercept."""
+        columns = terms[1:] - 1
+        return Features(
+            self.x[:, columns], None if self.shift is None else self.shift[columns]
+        ).dense()
 
     def _centred(self) -> Array:
         return self.x if self.shift is None or issparse(self.x) else self.x - self.shift
@@ -157,6 +157,9 @@ class NarrowFeatures(NamedTuple):
     def dense(self) -> Array:
         return self.terms.T
 
+    def take(self, terms: Array) -> Array:
+        return self.terms[terms].T
+
 
 type AnyFeatures = Features | NarrowFeatures
 
@@ -172,16 +175,15 @@ def _narrow_product(values: Array, terms: Array, axis: int) -> Array:
 def _bordered_gram(first: Array, rest: Array) -> Array:
     """The Gram matrix of `[first, rest]`. Rounded as they may be, it stays semi-definite."""
     xp = namespace(first)
-    if first.dtype == jnp.bfloat16:
-        product = functools.partial(
-            jnp.matmul, precision=lax.Precision.DEFAULT, preferred_element_type=np.float32
-        )
-        inner, edge, corner = product(rest.T, rest), product(first, rest), product(first, first)
-    else:
-        inner, edge, corner = rest.T @ rest, _product(first, rest), first @ first
+    inner, edge, corner = rest.T @ rest, _product(first, rest), first @ first
     inner = inner.toarray() if hasattr(inner, "toarray") else inner
     top = xp.concatenate([corner[None], edge])
     return xp.concatenate([top[None], xp.concatenate([edge[:, None], inner], axis=1)])
+
+
+def _repeated(row: np.ndarray, n: int) -> csr_array:
+    """n sparse copies. Only columns that are mostly filled have a centre, so this is small."""
+    return csr_array(row[None, :])[np.zeros(n, np.int32)]
 
 
 def _down_columns(extreme: Any, x: Array) -> Array:

@@ -62,7 +62,7 @@ def gradient_at(block: Block, model: Model, features: AnyFeatures, eta: Array) -
 def gradient_and_hessian(block: Block, model: Model, theta: Array) -> Totals:
     features = model.features(block)
     eta = model.logits(block, features, theta)
-    hessian = _hessian_at(block, model, features, eta, rough=False)
+    hessian = hessian_at(block, model, features, eta, rough=False)
     return gradient_at(block, model, features, eta) | {"hessian": hessian}
 
 
@@ -70,15 +70,15 @@ def hessian(block: Block, model: Model, theta: Array, rough: bool = False) -> To
     """The Hessian of the negative log-likelihood with respect to `theta.ravel()`."""
     features = model.features(block)
     eta = model.logits(block, features, theta)
-    return {"hessian": _hessian_at(block, model, features, eta, rough)}
+    return {"hessian": hessian_at(block, model, features, eta, rough)}
 
 
 def rough_hessian(block: Block, model: Model, theta: Array) -> Totals:
     return hessian(block, model, theta, rough=True)
 
 
-def _hessian_at(
-    block: Block, model: Model, features: AnyFeatures, eta: Array, rough: bool
+def hessian_at(
+    block: Block, model: Model, features: AnyFeatures, eta: Array, rough: bool = False
 ) -> Array:
     variance = model.weighted(block, model.likelihood.variance(eta))
     if eta.ndim == 1:
@@ -93,32 +93,26 @@ def _hessian_at(
     return xp.where(same_class, within[:, :, None, :], between).reshape(n_classes * width, -1)
 
 
-def curvature_along(block: Block, model: Model, theta: Array, direction: Array) -> Totals:
-    """`direction @ hessian @ direction`, for the Bernoulli model."""
-    features, variance = _variances(block, model, theta)
-    return {"curvature": variance @ features.times(direction) ** 2}
-
-
 def diagonal_curvature(block: Block, model: Model, theta: Array) -> Totals:
     """For each class, the Hessian's intercept row and its diagonal."""
-    features, variance = _variances(block, model, theta)
+    features, variance = variances(block, model, theta)
     return {"edge": features.project(variance), "diagonal": features.squares(variance)}
 
 
 def pooled_curvature(block: Block, model: Model, theta: Array) -> Totals:
     """For each class, the Hessian's intercept row; and the sum of the classes' own Hessians."""
-    features, variance = _variances(block, model, theta)
+    features, variance = variances(block, model, theta)
     return {"edge": features.project(variance), "gram": features.gram(variance.sum(axis=0))}
 
 
 def pooled_product(block: Block, model: Model, theta: Array, vectors: Array) -> Totals:
     """The sum of the classes' own Hessians, times each row of `vectors`."""
-    features, variance = _variances(block, model, theta)
+    features, variance = variances(block, model, theta)
     pooled = variance if variance.ndim == 1 else variance.sum(axis=0)
     return {"product": features.project(pooled * features.times(vectors))}
 
 
-def _variances(block: Block, model: Model, theta: Array) -> tuple[AnyFeatures, Array]:
+def variances(block: Block, model: Model, theta: Array) -> tuple[AnyFeatures, Array]:
     features = model.features(block)
     eta = model.logits(block, features, theta)
     return features, model.weighted(block, model.likelihood.variance(eta))

@@ -1,0 +1,163 @@
+"""The last resort: exact Newton steps, for problems too ill-conditioned for a Gram matrix.
+
+Each Hessian is summed in the basis that whitened the last one, and is only ever held as a root.
+That keeps the steps exact where curvature differs between directions by more than the dtype holds.
+"""
+
+from typing import NamedTuple
+
+from jaxlogit._likelihood import softmax
+from jaxlogit._solver.curvature import FINEST_RESOLUTION
+from jaxlogit._solver.descent import Advice, decrement
+from jaxlogit._solver.lasso import proximal_step
+from jaxlogit._solver.linalg import triangular_factors, triangular_inverse
+from jaxlogit._solver.objective import Objective, Point
+from jaxlogit._solver.proof import (
+    gap_as_distance,
+    lasso_gap,
+    logit_rounding,
+    on_support,
+    shifted,
+)
+from jaxlogit._solver.rank import refine
+from jaxlogit._solver.target import NEAR, Proof, Target, promised_accuracy
+from jaxlogit._sweeps import reductions
+from jaxlogit._sweeps.contract import Block, Totals
+from jaxlogit._sweeps.features import Features, Model
+from jaxlogit._xp import Array, branch, namespace
+
+
+class Root(NamedTuple):
+    """A Hessian H, plus a floor that stands for the rounding of the penalised columns."""
+
+    basis: Array  # upper triangular; `basis @ basis.T` inverts it
+    root: Array | None  # the inverse of `basis`, for an L1 penalty's active sets
+    floor: Array
+    inflation: Array  # of the matrix that `basis` came from; the steps are exact if it is small
+
+    def times(self, vector: Array) -> Array:
+        assert self.root is not None
+        return vector @ self.root.T @ self.root
+
+    def solve(self, objective: Objective, keep: Array, slope: Array, theta: Array) -> Array:
+        factor, whitened, _ = self.whiten(objective, keep, slope, theta)
+        return factor @ whitened
+
+    def whiten(
+        self, objective: Objective, keep: Array, slope: Array, theta: Array
+    ) -> tuple[Array, Array, Array]:
+        """The basis for the parameters in `keep`, `slope` in it, and where the data are flat.
+
+        Along a direction in which columns differ only by their rounding, the likelihood's slope is
+        rounding too. Following it would never end, so there the ridge alone decides.
+        """
+        xp = objective.xp
+        factor = self.basis if self.root is None else triangular_factors(self.root, keep)[1]
+        floor, ridge = xp.stack([self.floor, objective.l2]) @ factor**2
+        whitened, pull = xp.stack([slope, objective.l2 * theta]) @ factor
+        flat = (floor > 1e-8) & (1 - floor - ridge < floor) & ((whitened - pull) ** 2 < 25 * floor)
+        return factor, xp.where(flat, pull, whitened), flat
+
+
+class Exact(NamedTuple):
+    scale: Array  # (d + 1,): each term's typical size
+    basis: Array
+    proof: Proof
+
+    @staticmethod
+    def start(objective: Objective, scale: Array) -> "Exact":
+        xp = objective.xp
+        lengths = xp.where(objective.identified, 1 / objective.per_parameter(scale), 0)
+        return Exact(scale, xp.diag(lengths), Proof.none(scale))
+
+    def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Totals]:
+        width = 2 * objective.n_logits * len(theta)
+        totals = objective.sweep(whitened_sums, theta, self.basis, width=width)
+        return objective.point(theta, totals), totals
+
+    def advise(
+        self, objective: Objective, target: Target, last: Point, point: Point, extra: Totals
+    ) -> Advice:
+        return self.advise_from(objective, target, point, extra, self.measure(objective, extra))
+
+    def measure(self, objective: Objective, totals: Totals) -> Root:
+        xp, keep, curvature = objective.xp, objective.identified, totals["diagonal"].ravel()
+        size = xp.where(curvature > 0, curvature, objective.per_parameter(self.scale) ** 2)
+        floor = xp.where(objective.unpenalised, 0, (4 * FINEST_RESOLUTION) ** 2 * size)
+        rows = xp.sqrt(objective.l2 + floor)[:, None] * self.basis
+        basis, inflation = refine(objective, self.basis, totals["hessian"] + rows.T @ rows, keep)
+        root = None if objective.l1 is None else triangular_inverse(basis, keep)
+        return Root(basis, root, floor, inflation)
+
+    def advise_from(
+        self, objective: Objective, target: Target, point: Point, totals: Totals, hessian: Root
+    ) -> Advice:
+        xp, keep = objective.xp, objective.identified
+        noise = objective.eps * totals["magnitude"].ravel()
+        if objective.l1 is None:
+            step, found = -hessian.solve(objective, keep, point.gradient, point.theta), True
+        else:
+            step, found = proximal_step(objective, point, hessian, keep, noise)
+
+        # Rounding shows in the decrement itself, so one this small also vouches for the last digits.
+        distance = decrement(objective, point, step)
+        enough = max(target.accuracy, promised_accuracy(objective.options.dtype)) / 2
+        close = found & (hessian.inflation < objective.eps**-0.4) & (distance <= enough)
+        proof = branch(
+            close,
+            lambda: _prove(objective, target, point, totals, hessian, step),
+            lambda: Proof.none(distance),
+        )
+        # The Hessian changes along a step by at most the fraction that the probabilities do.
+        remaining = xp.maximum(proof.shortfall, distance * proof.change / target.tol)
+        return Advice(Exact(self.scale, hessian.basis, proof), step, remaining)
+
+    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
+        return step
+
+
+def _prove(
+    objective: Objective,
+    target: Target,
+    point: Point,
+    totals: Totals,
+    hessian: Root,
+    proposed: Array,
+) -> Proof:
+    xp, theta, noise = objective.xp, point.theta, objective.eps * totals["magnitude"].ravel()
+    keep, step, pull, slack = objective.identified, 0 * theta, point.gradient, 0
+    if objective.l1 is not None:
+        keep, step, pull = on_support(objective, point, proposed)
+        pull = pull + hessian.times(step)
+    factor, whitened, flat = hessian.whiten(objective, keep, pull, theta)
+    step = step - factor @ whitened
+    if objective.l1 is not None:
+        slack = lasso_gap(objective, point, proposed, point.gradient + hessian.times(step), noise)
+    divergence, change = shifted(objective, theta, theta, step)
+    rounding = xp.sqrt(xp.where(flat, 0, noise**2 @ factor**2).sum())
+    rounding += logit_rounding(objective, point, totals["diagonal"].ravel())
+    distance = gap_as_distance(objective, step, divergence, change, slack) + rounding
+    return Proof(distance, change, target.allowed(point.value, near=True), rounding < NEAR)
+
+
+def whitened_sums(block: Block, model: Model, theta: Array, basis: Array) -> Totals:
+    xp, likelihood = namespace(block.y), model.likelihood
+    z = model.features(block).dense()
+    features = Features(z[:, 1:], None)
+    eta = model.logits(block, features, theta)
+    whitened = z @ basis.astype(z.dtype).reshape(*theta.shape, -1)
+    variance = weight = model.weighted(block, likelihood.variance(eta))
+    if eta.ndim > 1:
+        p = softmax(eta)
+        # Relative to the likeliest class, so that its own row is exactly 0 and nothing cancels.
+        whitened = whitened - xp.take_along_axis(whitened, eta.argmax(axis=0)[None, :, None], 0)
+        whitened = whitened - (p[..., None] * whitened).sum(axis=0, keepdims=True)
+        weight = model.weighted(block, p)
+    roots = (xp.sqrt(weight)[..., None] * whitened).reshape(-1, len(basis))
+    residual = model.weighted(block, likelihood.loss_and_residual(eta, block.y)[1])
+    return reductions.gradient_at(block, model, features, eta) | {
+        "hessian": roots.T @ roots,
+        "diagonal": variance @ z**2,
+        "magnitude": abs(residual) @ abs(z),
+        "max_norm": xp.sqrt(xp.where(weight > 0, (whitened**2).sum(axis=-1), 0).max()),
+    }

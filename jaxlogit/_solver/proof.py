@@ -1,0 +1,197 @@
+"""Proofs of convergence from a measured Hessian. `docs/solver.md` derives them.
+
+Any probabilities q that solve the score equations bound the objective's gap: it is at most their
+divergence from the fitted probabilities p, plus terms for the penalties. A Newton step supplies
+such a q, whichever rows and whichever earlier point its Hessian came from. A poor Hessian makes
+the bound loose, but never false.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogit._solver.curvature import Full, full_curvature
+from jaxlogit._solver.objective import Objective, Point
+from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
+from jaxlogit._sweeps.contract import Block, Totals
+from jaxlogit._sweeps.features import Model
+from jaxlogit._xp import Array, namespace
+
+_STALE = 100  # a shortfall beyond which a new Hessian is cheaper than more steps
+
+
+class Measured(NamedTuple):
+    """A Hessian, with the ridge, and where it came from."""
+
+    hessian: Array
+    rows: Objective  # all of them, or a sample
+    anchor: Array  # the parameters
+    eps: float  # the rounding of its sums
+
+
+def by_hessian(
+    objective: Objective,
+    target: Target,
+    point: Point,
+    measured: Measured,
+    *,
+    proposed: Array,
+    curvature: Full | None = None,
+    near: Array = False,
+) -> Proof:
+    """`proposed` is the guide's step, which shows a lasso's zeros. `curvature` saves a factorisation."""
+    xp, hessian, boost = objective.xp, measured.hessian, measured.rows.boost
+    step, pull, keep = 0 * proposed, point.gradient, objective.identified
+    if objective.l1 is not None:
+        keep, step, pull = on_support(objective, point, proposed)
+        pull = pull + hessian @ step
+    if curvature is None:
+        curvature = full_curvature(objective, hessian, measured.eps, keep)
+    step = step - curvature.apply(objective, pull)
+
+    noise = gradient_rounding(objective, point, curvature.diagonal)
+    slack = 0
+    if objective.l1 is not None:
+        size = xp.sqrt(curvature.diagonal)
+        blur = 4 * measured.eps * size * (abs(step) @ size)  # of the product that follows
+        slack = lasso_gap(objective, point, proposed, point.gradient + hessian @ step, noise, blur)
+    divergence, change = shifted(measured.rows, point.theta, measured.anchor, step)
+    distance = (1 + curvature.error) * gap_as_distance(objective, step, divergence, change, slack)
+
+    allowed, logits = (
+        target.allowed(point.value, near),
+        logit_rounding(objective, point, curvature.diagonal),
+    )
+    rounding = xp.sqrt(boost * noise**2 @ curvature.variance) + logits
+    precise = curvature.sound & (rounding < allowed / 2)
+    if near is not False:
+        precise &= _flattest(curvature.factor, noise) + logits < target.accuracy / 2
+    proof = Proof(distance + rounding, change, allowed, precise)
+    return proof._replace(distance=xp.where(proof.shortfall < _STALE, proof.distance, np.inf))
+
+
+def by_comparison(
+    objective: Objective,
+    target: Target,
+    point: Point,
+    curvature: Full,
+    change: Array,
+    share: Array = 1,
+    near: Array = True,
+) -> Proof:
+    """With no sweep, where the Hessian at `point` is at least `share` times that of `curvature`.
+
+    `change` bounds how far the Newton step at `point` moves any logit.
+    """
+    xp, whitened = objective.xp, point.gradient @ curvature.factor
+    length, noise = (
+        xp.sqrt(whitened @ whitened),
+        gradient_rounding(objective, point, curvature.diagonal),
+    )
+    distance = (
+        (1 + curvature.error) * length / xp.sqrt(share * (1 - xp.minimum(change, MOST_CHANGE)))
+    )
+    rounding = xp.sqrt(noise**2 @ curvature.variance / share) + logit_rounding(
+        objective, point, curvature.diagonal
+    )
+    # Small problems aim at the last digits, which may well be rounding.
+    precise = curvature.sound & (rounding < target.accuracy / 2)
+    return Proof(distance + rounding, change, target.allowed(point.value, near), precise)
+
+
+def gap_as_distance(
+    objective: Objective, step: Array, divergence: Array, change: Array, slack: Array
+) -> Array:
+    xp = objective.xp
+    rows = divergence / (1 - xp.minimum(change, MOST_CHANGE))
+    return xp.sqrt(rows + objective.l2 @ step**2 + 2 * slack)
+
+
+def shifted(rows: Objective, theta: Array, anchor: Array, step: Array) -> tuple[Array, Array]:
+    """The chi-squared divergence of q from p, and the largest relative change from p to q."""
+    totals = rows.sweep(_shifted, theta, anchor.reshape(rows.shape), step.reshape(rows.shape))
+    return totals["divergence"] * rows.boost, totals["max_change"]
+
+
+def _shifted(block: Block, model: Model, theta: Array, anchor: Array, step: Array) -> Totals:
+    features = model.features(block)
+    eta, then = (model.logits(block, features, at) for at in (theta, anchor))
+    return divergence_totals(
+        block, model, eta, model.likelihood.response(then, features.times(step))
+    )
+
+
+def divergence_totals(block: Block, model: Model, eta: Array, shift: Array) -> Totals:
+    """Of `q = p + shift`. A shift of 0 costs nothing, even where p has underflowed."""
+    xp, moved = namespace(eta), (shift != 0) & block.counted()
+    relative = xp.where(moved, shift / model.likelihood.room(eta), 0)
+    return {
+        "divergence": model.weighted(block, relative * shift).sum(),
+        "max_change": abs(relative).max(),
+    }
+
+
+def on_support(objective: Objective, point: Point, proposed: Array) -> tuple[Array, Array, Array]:
+    """What a lasso's step leaves free; the part of it that makes the zeros; and the slope."""
+    xp, signs = objective.xp, objective.xp.sign(point.theta + proposed)
+    zero = (signs == 0) & (objective.l1 > 0)
+    slope = point.gradient + objective.l1 * signs
+    return objective.identified & ~zero, xp.where(zero, -point.theta, 0), slope
+
+
+def lasso_gap(
+    objective: Objective,
+    point: Point,
+    proposed: Array,
+    gradient: Array,
+    noise: Array,
+    blur: Array = 0,
+) -> Array:
+    """The L1 penalty's part of the gap. `gradient` is that at q, with the ridge's.
+
+    It is infinite if q pulls on a zero by more than the penalty, and no ridge takes up the excess.
+    """
+    xp, l1, signs = objective.xp, objective.l1, objective.xp.sign(point.theta + proposed)
+    assert l1 is not None
+    zero = (signs == 0) & (l1 > 0) & objective.free
+    # Duplicate columns tie exactly. float32 cannot tell that from a near miss, and float64 need not.
+    margin = blur + (noise if objective.eps > 1e-10 else -tie_tolerance(objective, noise))
+    excess = xp.where(zero, xp.maximum(abs(gradient) + margin - l1, 0), 0)
+    subgradient = xp.where(zero, xp.clip(-gradient, -l1, l1), l1 * signs)
+    # Twice the usual half square, for the ridge also pays for the step.
+    absorbed = xp.where(excess > 0, excess**2 / objective.l2 + excess * abs(point.theta), 0)
+    return (l1 * abs(point.theta) - subgradient * point.theta + absorbed).sum()
+
+
+def tie_tolerance(objective: Objective, noise: Array) -> Array:
+    """By how much a zero's gradient may pass its L1 penalty through rounding alone."""
+    return noise + 1e3 * objective.eps * objective.l1
+
+
+def gradient_rounding(objective: Objective, point: Point, curvature: Array) -> Array:
+    """For each entry: one rounding of the sum of its terms' sizes.
+
+    That sum is estimated from the Hessian's diagonal, `curvature`. No residual exceeds the loss.
+    """
+    xp, model = objective.xp, objective.model
+    if not model.centre_rows:
+        curvature = curvature.reshape(-1, objective.shape[-1])
+        centre = xp.concatenate([xp.zeros(1, curvature.dtype), model.centre])
+        curvature = (curvature + curvature[:, :1] * centre**2).ravel()
+    scale = len(objective.rows.data.y) * xp.minimum(abs(point.value), 1)
+    return objective.eps * xp.sqrt(scale) * xp.sqrt(curvature) * objective.free
+
+
+def logit_rounding(objective: Objective, point: Point, curvature: Array) -> Array:
+    """How far the rounding of the logits moves the optimum. Large terms may cancel in them."""
+    return objective.eps * objective.xp.sqrt(point.theta**2 @ curvature)
+
+
+def _flattest(factor: Array, noise: Array) -> Array:
+    """About the most that this noise in the gradient moves any one parameter, in standard errors."""
+    vector = np.random.default_rng(0).standard_normal(len(noise)).astype(noise.dtype)
+    for _ in range(3):
+        vector = (noise**2 * (factor @ vector)) @ factor
+        size = abs(vector).max()
+        vector = vector / (size + np.finfo(noise.dtype).tiny)
+    return size**0.5
