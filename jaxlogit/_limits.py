@@ -7,10 +7,13 @@ MOST_GRID_POINTS = 10**5
 MOST_FOLDS = 10**5
 MOST_COEFFICIENTS = 2**31  # of one call's results
 MOST_STEPS = 10**8  # of `train`, which keeps a loss for each
-MOST_TRAINED_CLASSES = 2**18
+MOST_CLASSES = 2**15  # the proof of convergence holds a matrix of classes x classes
+MOST_CLASSES_BEYOND_ROWS = 2**12
 MOST_TRAINED_LOGITS = 2**35
 MOST_BINS = 10**7
 MOST_SIMULATED_NUMBERS = 2**32
+
+RECODE = "Number the labels from 0, with `np.unique(y, return_inverse=True)[1]`."
 
 
 def check_count(limit: int, remedy: str, factors: dict[str, int]) -> None:

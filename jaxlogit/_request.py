@@ -10,6 +10,7 @@ import numpy as np
 from jaxlogit._boundary import Data, as_penalty, cast, check_finite, is_sparse, is_traced
 from jaxlogit._boundary.model_input import as_params
 from jaxlogit._likelihood import Bernoulli, Softmax
+from jaxlogit._limits import MOST_CLASSES, MOST_CLASSES_BEYOND_ROWS, RECODE, check_count
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._solver.plan import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
@@ -36,7 +37,7 @@ def make_request(
 ) -> tuple[Inputs, Options]:
     """Check that the arguments go together. Penalties come from `per_column`; batches may pass."""
     d = data.X.shape[-1]
-    _check_settings(settings, d)
+    _check_settings(settings, *data.X.shape[-2:])
     n_logits = settings.n_classes or 1
     if is_sparse(data.X) and is_traced(data[1:4], l2, l1, init):
         raise ValueError(
@@ -136,7 +137,7 @@ def _too_many_unpenalised(n_columns: int, n_logits: int) -> ValueError:
     )
 
 
-def _check_settings(settings: Settings, d: int) -> None:
+def _check_settings(settings: Settings, n: int, d: int) -> None:
     for name in ("intercept", "firth"):
         if not isinstance(value := getattr(settings, name), bool | np.bool_):
             raise ValueError(f"{name} must be True or False, not {value!r}.")
@@ -145,6 +146,8 @@ def _check_settings(settings: Settings, d: int) -> None:
         raise ValueError(f"tol must be a positive number of standard errors, not {tol!r}.")
     if max_steps is not None and not (isinstance(max_steps, int | np.integer) and max_steps > 0):
         raise ValueError(f"max_steps must be a positive integer, not {max_steps!r}.")
+    most_classes = min(MOST_CLASSES, max(n, MOST_CLASSES_BEYOND_ROWS))
+    check_count(most_classes, f"X has {n:,} rows. {RECODE}", {"classes": settings.n_classes or 1})
     if (size := (settings.n_classes or 1) * (d + 1)) > _MOST_PARAMETERS:
         raise ValueError(
             f"The model has {size:,} parameters, and the solver would need {400 * size / 1e9:,.0f} "

@@ -18,9 +18,10 @@ from jaxlogit._boundary.model_input import (
 )
 from jaxlogit._experiments.draws import as_key
 from jaxlogit._limits import (
+    MOST_CLASSES,
     MOST_STEPS,
-    MOST_TRAINED_CLASSES,
     MOST_TRAINED_LOGITS,
+    RECODE,
     check_count,
     check_memory,
     check_results,
@@ -28,6 +29,8 @@ from jaxlogit._limits import (
 from jaxlogit._model.descent import Training, descend
 from jaxlogit._model.sums import AnyParams
 from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._reached import has_reached
+from jaxlogit._request import Settings
 from jaxlogit._xp import Array, namespace
 
 
@@ -85,8 +88,7 @@ def train(
         init = as_params("init", init)
         n_classes = class_count(init) if n_classes is None else n_classes
     if isinstance(n_classes, int | np.integer):  # before an offset is spread over them
-        recode = "Number the labels from 0, with `np.unique(y, return_inverse=True)[1]`."
-        check_count(MOST_TRAINED_CLASSES, recode, {"classes": int(n_classes)})
+        check_count(MOST_CLASSES, RECODE, {"classes": int(n_classes)})
 
     data = as_data(X, y, weights, offset, n_classes=n_classes, also=(rate, init, l2))
     n, d = data.X.shape
@@ -102,7 +104,7 @@ def train(
     if not is_tracing():
         check_model_values(data, n_classes)
 
-    return call_jax(
+    run = call_jax(
         data.host,
         descend,
         start,
@@ -117,6 +119,8 @@ def train(
         intercept=bool(intercept),
         batch_size=batch_size,
     )
+    settings = Settings(bool(intercept), n_classes)
+    return run._replace(converged=has_reached(run.params, data, ridge, settings, run.converged))
 
 
 def _start(init: AnyParams | None, data: Data, n_classes: int | None) -> AnyParams:

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxlogit._likelihood import softmax
 from jaxlogit._model.products import SparseRows, combine_columns, combine_rows, map_entries
 from jaxlogit._model.sums import (
     AnyParams,
@@ -53,17 +52,10 @@ def safe_rate(
     return 1 / (greatest_variance * largest + l2.max(initial=0))
 
 
-def distance_to_optimum(
-    params: AnyParams, rows: Rows, l2: Array, *, intercept: bool
-) -> tuple[Array, Array]:
-    """The Newton decrement `sqrt(g' inv(H) g)`, in standard errors, and whether it is the optimum.
-
-    On separated data the decrement also goes to 0, but a Newton step still moves some logit by 1 or
-    more. Saturated rows would hide that, so for this test the logits are held short of saturation.
-    """
+def newton_decrement(params: AnyParams, rows: Rows, l2: Array, *, intercept: bool) -> Array:
+    """`sqrt(g' inv(H) g)`, in standard errors. Conjugate gradients approach it from below."""
     likelihood = likelihood_of(params)
     eta, y, weights = row_inputs(params, rows)
-    eps = jnp.finfo(eta.dtype).eps
     tolerance = 1e-3 if eta.dtype == jnp.float64 else 1e-2
     counted = weights != 0
 
@@ -85,40 +77,21 @@ def distance_to_optimum(
     coef, unflatten = ravel_pytree(params._replace(intercept=no_intercept))
     ridge = flatten(type(params)(jnp.broadcast_to(l2, params.coef.shape), no_intercept))
 
-    def newton_step(eta: Array, far: float) -> tuple[Array, Array, Array]:
-        variance = likelihood.variance(eta)
+    def curvature_times(vector: Array) -> Array:
+        terms = likelihood.response(eta, linear_predictor(unflatten(vector), X))
+        return flatten(pull_back(params, X, weights * terms)) + ridge * vector
 
-        def curvature_times(vector: Array) -> Array:
-            move = linear_predictor(unflatten(vector), X)
-            terms = variance * move if eta.ndim == 1 else _softmax_covariance_times(eta, move)
-            return flatten(pull_back(params, X, weights * terms)) + ridge * vector
-
-        residual = likelihood.loss_and_residual(eta, y)[1]
-        slope = flatten(pull_back(params, X, weights * residual)) + ridge * coef
-        squares = map_entries(jnp.square, X)
-        diagonal = flatten(pull_back(params, squares, weights * variance)) + ridge
-        return _conjugate_gradients(curvature_times, slope, diagonal, far)
-
-    _, squared, solved = newton_step(eta, tolerance**2)
-    near = solved & (squared < tolerance**2)
-
-    limit = -jnp.log(100 * eps)
-    floor = -limit if eta.ndim == 1 else eta.max(axis=0, keepdims=True) - limit
-    unsaturated = jnp.clip(eta, floor, limit if eta.ndim == 1 else None)
-    # NaN logits end the second solve at once when its answer is not needed.
-    step, _, _ = newton_step(jnp.where(near, unsaturated, jnp.nan), jnp.inf)
-    moves = likelihood.class_logits(linear_predictor(unflatten(step), X))
-    exists = jnp.where(counted, jnp.ptp(moves, axis=0), 0).max() < 0.5
-    return jnp.sqrt(squared), near & exists
+    residual = likelihood.loss_and_residual(eta, y)[1]
+    slope = flatten(pull_back(params, X, weights * residual)) + ridge * coef
+    squares = map_entries(jnp.square, X)
+    diagonal = flatten(pull_back(params, squares, weights * likelihood.variance(eta))) + ridge
+    return jnp.sqrt(_conjugate_gradients(curvature_times, slope, diagonal, tolerance**2))
 
 
 def _conjugate_gradients(
     times: Callable[[Array], Array], slope: Array, diagonal: Array, far: float
-) -> tuple[Array, Array, Array]:
-    """Solve `H step = slope`. Return the step, `slope @ step`, and whether the solve finished.
-
-    `slope @ step` only grows, so once it passes `far` a rough value will do.
-    """
+) -> Array:
+    """`slope @ inv(H) @ slope`. It only grows, so once it passes `far` a rough value will do."""
     # A little damping keeps rounding from running away along the null space of dependent columns.
     damping = 4 * jnp.finfo(slope.dtype).eps
     scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
@@ -127,29 +100,22 @@ def _conjugate_gradients(
         return jnp.square(residual).sum() <= damping * squared / 100  # so under 1% is missing
 
     def running(state: tuple[Array, ...]) -> Array:
-        count, _, residual, _, squared = state
+        count, residual, _, squared = state
         budget = jnp.where(squared > far, _CG_STEPS_WHEN_FAR, _CG_STEPS)
         return (count < budget) & ~is_solved(residual, squared) & jnp.isfinite(residual).all()
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, step, residual, direction, squared = state
+        count, residual, direction, squared = state
         image = scale * times(scale * direction) + damping * direction
         size = jnp.square(residual).sum()
         length = size / jnp.abs((direction * image).sum())
         residual = residual - length * image
         turned = residual + jnp.square(residual).sum() / size * direction
-        return count + 1, step + length * direction, residual, turned, squared + length * size
+        return count + 1, residual, turned, squared + length * size
 
     target = scale * slope
-    start = (jnp.int32(0), 0 * target, target, target, 0 * target.sum())
-    _, step, residual, _, squared = lax.while_loop(running, advance, start)
-    return scale * step, squared, is_solved(residual, squared)
-
-
-def _softmax_covariance_times(eta: Array, move: Array) -> Array:
-    """`(diag(p) - p p') @ move` for each row."""
-    p = softmax(eta)
-    return p * (move - (p * move).sum(axis=0, keepdims=True))
+    start = (jnp.int32(0), target, target, 0 * target.sum())
+    return lax.while_loop(running, advance, start)[-1]
 
 
 def _norm(vector: Array) -> Array:

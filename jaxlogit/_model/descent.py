@@ -13,7 +13,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxlogit._model import sums
-from jaxlogit._model.curvature import distance_to_optimum, safe_rate
+from jaxlogit._model.curvature import newton_decrement, safe_rate
 from jaxlogit._model.mesh import sums_over_rows
 from jaxlogit._model.sums import AnyParams, Rows
 from jaxlogit._per_device import per_device
@@ -72,7 +72,10 @@ def descend(
     intercept: bool,
     batch_size: int | None,
 ) -> Training:
-    """Run `optimizer`: an optax transformation, a function that makes one, or None for descent."""
+    """Run `optimizer`: an optax transformation, a function that makes one, or None for descent.
+
+    `converged` only says that the end is near enough to the optimum to be worth a proof.
+    """
     rate = rate if schedule is None else schedule
     if optimizer is None:
         optimizer = optax.sgd
@@ -115,12 +118,11 @@ def descend(
     params = pin(_evaluation_point(params, state))
 
     first, last = objective(rows, start), objective(rows, params)
-    decrement, converged = distance_to_optimum(
-        *lax.stop_gradient((params, rows, l2)), intercept=intercept
-    )
+    decrement = newton_decrement(*lax.stop_gradient((params, rows, l2)), intercept=intercept)
+    near = jnp.isfinite(last) & ~(decrement > 1)
     rounding = jnp.sqrt(jnp.finfo(last.dtype).eps)
-    diverged = ~converged & ~(last <= first * (1 + rounding))
-    return Training(params, losses, last, converged, diverged, decrement)
+    diverged = ~(decrement < 1e-2) & ~(last <= first * (1 + rounding))
+    return Training(params, losses, last, near, diverged, decrement)
 
 
 def _evaluation_point(params: AnyParams, state: Any) -> AnyParams:

@@ -67,6 +67,14 @@ def investigate(problem: Problem, attempted: Solution) -> Solution:
     return _if_unsettled(problem, solution, lambda last: solve(problem, objective, plan, last))
 
 
+def unsolved(problem: Problem) -> Solution:
+    """What `investigate` needs to start from `problem.init`, with no attempt before it."""
+    objective = build_objective(problem)
+    xp, point = objective.xp, objective.evaluate(objective.from_caller(problem.init))
+    status = xp.int32(Status.NOT_CONVERGED)
+    return to_solution(objective, Outcome(point.theta, point.value, status, xp.int32(0)))
+
+
 def prepare(problem: Problem) -> tuple[Objective, Plan]:
     objective = build_objective(problem)
     share = objective.rarest_share
