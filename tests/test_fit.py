@@ -87,12 +87,14 @@ def test_a_new_penalty_reuses_the_program_under_strict_promotion():
 
 
 @pytest.mark.parametrize("place", [np.asarray, lambda a: jax.device_put(a, jax.devices("cpu")[0])])
-def test_many_row_counts_share_a_few_programs(caplog, place):
+def test_fits_on_the_cpu_compile_nothing(caplog, place):
     X, y = logistic_data(3, n=9000, d=5)
     with jax.log_compiles():
         for n in np.geomspace(50, 9000, 50).astype(int):
             assert jl.fit(place(X[:n]), place(y[:n].astype(int)), l2=1.0).converged
-    assert sum("Finished XLA compilation" in line for line in caplog.messages) <= 5
+        assert "XLA compilation" not in caplog.text
+        jax.jit(lambda x: x + 1)(1.0)
+    assert "XLA compilation" in caplog.text
 
 
 @seeded

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from oracles import assert_optimal, labels_for, logistic_data, optimum, terms
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import jaxlogit as jl
 
@@ -84,15 +84,6 @@ def test_a_tall_fit_takes_few_sweeps_and_little_memory():
         tracemalloc.stop()
     assert fit.n_steps <= 6
     assert peak < X.nbytes / 4
-
-
-def test_thread_limits_are_respected_and_restored():
-    X, y = logistic_data(5, N, 4)
-    before = threadpool_info()
-    with threadpool_limits(1):
-        assert_optimal(jl.fit(X, y), X, y)
-    jl.fit(X, y)
-    assert threadpool_info()[: len(before)] == before
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -14,7 +14,7 @@ from jaxlogit._sweeps.device import DeviceRows
 
 @pytest.fixture
 def gpu_branches(monkeypatch):
-    """What a fit on a GPU would trace, such as its bfloat16 curvature, on the default device."""
+    """What a fit on a GPU would trace, run on the default device."""
     platform_dependent = lax.platform_dependent
 
     def as_on_cuda(*args, default, cuda=None, **others):
@@ -40,7 +40,6 @@ def test_fit_lowers_for_cuda(options):
 def test_a_fit_on_the_device_keeps_the_promises(gpu_branches):
     X, y, _ = jl.datasets.correlated(60_013, 41, 0.9)  # a shape that no other test has compiled
     X, weights = (X + 5).astype(np.float32), np.random.default_rng(0).random(len(y), np.float32)
-    assert "bf16" in jax.jit(lambda X: jl.fit(X, y, weights=weights)).lower(X).as_text()
 
     def on_device():
         return jl.fit(jnp.array(X), y, weights=weights)

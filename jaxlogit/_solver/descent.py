@@ -143,9 +143,16 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
         onward = xp.where(remaining <= state.aim, _ARRIVED, RUNNING)
         onward = xp.where(xp.isfinite(step).all(), onward, Status.NOT_CONVERGED)
         status = xp.where(status == RUNNING, onward, status).astype(np.int32)
-        n_steps, remaining = state.n_steps + 1, remaining.astype(slope.dtype)
-        return State(
-            point, guide, step, xp.ones_like(slope), status, n_steps, remaining, *state[7:]
+        # Among saturated rows a step can be astronomically long. But a loss cannot fall below 0.
+        length = 4 * point.value / xp.maximum(-_slope(objective, point, step), 4 * point.value)
+        return state._replace(
+            point=point,
+            guide=guide,
+            step=step,
+            length=xp.where((length > 0) & (not objective.options.firth), length, 1),
+            status=status,
+            n_steps=state.n_steps + 1,
+            remaining=remaining.astype(slope.dtype),
         )
 
     def shorten() -> State:

@@ -24,7 +24,8 @@ from jaxlogit._xp import Array, branch, if_needed, is_jax
 
 _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
-_EXACT_STEPS = 200
+_WARY_STEPS = 200  # separation shows long before
+_EXACT_STEPS = 1000  # a weak ridge on separable rows can take hundreds
 _LAST_RESORT_STEPS = 5000
 _LASSO_EFFORT = 4  # times the steps, for it must also find its zeros
 _CHEAP_TERMS = 1024  # up to here, exact steps cost less than waiting for a factored curvature
@@ -124,10 +125,9 @@ def _solve_patiently(
         budget = _HOPEFUL_ROUNDS * plan.patience
     elif wary:
         patient = size > _CHEAP_TERMS and ~problem.unpenalised.any()
-        budget = xp.where(patient, budget, first_budget(problem, objective, plan))
+        budget = xp.where(patient, budget, xp.minimum(first_budget(problem, objective, plan), plan.patience))
     budget = xp.minimum(budget, _steps_left(problem, last.n_steps))
-    objective = about_medians(objective) if plan.method is Method.DIAGONAL else objective
-    objective = objective.without(last.aliased)
+    objective = about_medians(objective).without(last.aliased)
     outcome = minimise(objective, plan, _better_start(objective, last), budget, rough=False)
     return to_solution(objective, outcome, last.n_steps)._replace(aliased=last.aliased)
 
@@ -186,10 +186,11 @@ def _solve_warily(problem: Problem, objective: Objective, plan: Plan, last: Solu
     robust = robust.without(aliased)
 
     def warily() -> Solution:
-        budget, guide = _steps_left(problem, spent, _EXACT_STEPS), Wary.start(robust, scale)
+        most = xp.where((robust.unpenalised | ~robust.free).all(), _WARY_STEPS, _EXACT_STEPS)
+        budget, guide = _steps_left(problem, spent, most), Wary.start(robust, scale)
         outcome, guide = descend(robust, plan.target, guide, own_proof, robust.null, budget)
         stalled = (outcome.status == Status.NOT_CONVERGED) & guide.suspect.any()
-        stalled &= (outcome.n_steps < budget) | (budget >= _EXACT_STEPS)
+        stalled &= (outcome.n_steps < budget) | (budget >= most)
         outcome = outcome._replace(status=xp.where(stalled, Status.SEPARATED, outcome.status))
         solution = to_solution(robust, outcome, spent)
         return solution._replace(separating=_column_shares(robust, guide.suspect))
@@ -218,7 +219,7 @@ def _if_unsettled(
     return if_needed(unsettled, lambda: go_on(solution), solution)
 
 
-def _steps_left(problem: Problem, spent: Array, default: int = 2**30) -> Array:
+def _steps_left(problem: Problem, spent: Array, default: Array = 2**30) -> Array:
     max_steps = problem.options.max_steps
     return default if max_steps is None else max_steps - spent
 
