@@ -41,6 +41,7 @@ def _lower(context: Any, *args: Any, jaxpr: ClosedJaxpr) -> Any:
 
 _float64_p = Primitive("with_float64")
 _float64_p.multiple_results = True
+_float64_p.is_high = lambda *_, **__: False  # type: ignore[method-assign]  # lowering expands it
 _float64_p.def_impl(_run)
 _float64_p.def_effectful_abstract_eval(lambda *_, jaxpr: (jaxpr.out_avals, jaxpr.effects))
 mlir.register_lowering(_float64_p, _lower)

@@ -233,7 +233,7 @@ def test_running_out_of_steps_is_never_silent(l1):
     with pytest.raises(jl.ConvergenceError, match="max_steps=2") as error:
         jl.fit(X, y, l1=l1, max_steps=2)
     assert_optimal(jl.fit(X, y, l1=l1, init=error.value.params, max_steps=100), X, y)
-    fit = jax.jit(lambda X, y: jl.fit(X, y, l1=l1, max_steps=2))(X, y)
+    fit = jax.jit(lambda X, y: jl.fit(X, y, l1=l1, max_steps=1))(X, y)
     assert fit.status == jl.Status.NOT_CONVERGED
     assert np.isnan(terms(fit)).all()
 

@@ -112,8 +112,8 @@ def triangular_factors(root: Array, keep: Array) -> tuple[Array, Array]:
 
 def _each(function: Callable[..., Any], *matrices: Array) -> Any:
     """One LAPACK call at a time, for the reason given at `_one_at_a_time`."""
-    function = sequential_vmap(function)
-    return (function if matrices[0].ndim == 2 else jax.vmap(function))(*matrices)
+    one = sequential_vmap(lambda *arrays: function(*arrays))  # hides its optional arguments
+    return (one if matrices[0].ndim == 2 else jax.vmap(one))(*matrices)
 
 
 def apply_inverse(factor: Array, vector: Array) -> Array:
