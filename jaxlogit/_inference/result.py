@@ -8,7 +8,12 @@ import jax
 import numpy as np
 
 from jaxlogit._boundary import as_array, is_traced
-from jaxlogit._inference.distributions import ChiSquaredTest, interval, two_sided_p
+from jaxlogit._inference.distributions import (
+    ChiSquaredTest,
+    interval,
+    two_sided_log10_p,
+    two_sided_p,
+)
 from jaxlogit._inference.table import aligned, coefficient_cells
 from jaxlogit._xp import Array, namespace, with_solver_settings
 
@@ -55,8 +60,13 @@ class Inference:
 
     @property
     def p_value(self) -> Array:
-        """Two-sided, for the hypothesis that the term is 0."""
+        """Two-sided, for the hypothesis that the term is 0. On the host it is always float64."""
         return two_sided_p(self.z)
+
+    @property
+    def log10_p(self) -> Array:
+        """`log10(p_value)`, which stays finite where `p_value` underflows to 0."""
+        return two_sided_log10_p(self.z)
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Wald intervals: the shape of `estimate`, and then the lower and upper limits."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxlogit._inference.distributions import interval, two_sided_p
+from jaxlogit._inference.distributions import interval, p_text, two_sided_log10_p
 
 
 def coefficient_cells(
@@ -14,9 +14,9 @@ def coefficient_cells(
     limits, tail = interval(estimate, se, level), 50 * (1 - level)
     z = estimate / np.where(se > 0, se, np.nan)
     cells = [["", "estimate", "se", "z", "p", f"{tail:.6g}%", f"{100 - tail:.6g}%"]]
-    for j, (name, p) in enumerate(zip(names, two_sided_p(z), strict=True)):
+    for j, (name, log10_p) in enumerate(zip(names, two_sided_log10_p(z), strict=True)):
         numbers = [f"{estimate[j]:.5g}", f"{se[j]:.5g}", f"{z[j]:.2f}"]
-        numbers += ["<1e-16" if p < 1e-16 else f"{p:.3g}", *(f"{end:.5g}" for end in limits[j])]
+        numbers += [p_text(log10_p), *(f"{end:.5g}" for end in limits[j])]
         cells.append([name, *(["-"] * len(numbers) if np.isnan(estimate[j]) else numbers)])
     return cells
 
