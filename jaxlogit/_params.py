@@ -1,26 +1,89 @@
 """The parameters of the two models."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import jax
 
 from jaxlogit._xp import Array
 
 
-class Params(NamedTuple):
+class _Pair(NamedTuple):
+    coef: Array
+    intercept: Array
+
+
+class _Names:
+    """The names in a pytree's structure. Absent ones equal any, so that the parameters of a fit
+    and hand-made ones can meet in `jax.tree.map` or in a loop's carry.
+
+    `jit` may therefore reuse the trace of one for the other, so this package removes the names
+    before it calls its own compiled code.
+    """
+
+    def __init__(self, names: tuple[str, ...] | None) -> None:
+        self.names = names
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Names) and (
+            self.names is None or other.names is None or self.names == other.names
+        )
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return f"names={self.names}"
+
+
+class _NamedPair(_Pair):
+    """The names are no field, so that this still unpacks into two and has two leaves."""
+
+    names: tuple[str, ...] | None = None
+
+    def __new__(cls, coef: Array, intercept: Array, *, names: Iterable[Any] | None = None) -> Self:
+        self = tuple.__new__(cls, (coef, intercept))
+        if names is not None:
+            self.names = tuple(map(str, names))
+        return self
+
+    def __init_subclass__(cls) -> None:
+        keys = [*map(jax.tree_util.GetAttrKey, cls._fields)]
+        jax.tree_util.register_pytree_with_keys(
+            cls,
+            lambda self: ([*zip(keys, self, strict=True)], _Names(self.names)),
+            functools.partial(_unflatten, cls),
+            lambda self: (self, _Names(self.names)),
+        )
+
+    def _replace(self, /, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | {"names": self.names} | changes)
+
+    __replace__ = _replace
+
+    def __repr__(self) -> str:
+        pair = super().__repr__()
+        return pair if self.names is None else f"{pair[:-1]}, names={self.names})"
+
+
+def _unflatten[P: _NamedPair](kind: type[P], tag: _Names, leaves: Iterable[Array]) -> P:
+    params = tuple.__new__(kind, leaves)
+    params.names = tag.names
+    return params
+
+
+class Params(_NamedPair):
     """Binary model: `P(y = 1 | x) = sigmoid(intercept + x @ coef)`.
 
-    `coef` is (d,) and `intercept` is a scalar.
+    A named tuple of `coef`, (d,), and `intercept`, a scalar. If it has `names`, as it does from a
+    fit to a data frame, they pick the columns of any frame that it is used with.
     """
 
-    coef: Array
-    intercept: Array
 
-
-class SoftmaxParams(NamedTuple):
+class SoftmaxParams(_NamedPair):
     """Multinomial model: `P(y = k | x) = softmax(intercept + coef @ x)[k]`.
 
-    `coef` is (K, d) and `intercept` is (K,). A batch of binary fits has the same shapes, so the
-    type, never the shape, says which model is meant.
+    `coef` is (K, d), `intercept` is (K,), and `names` are as in `Params`. A batch of binary fits
+    has the same shapes, so the type, never the shape, says which model is meant.
     """
-
-    coef: Array
-    intercept: Array

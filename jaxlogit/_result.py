@@ -31,7 +31,7 @@ class Fit:
         n_steps: the steps taken on all rows.
         l1, l2: (d,), the penalties.
         has_intercept, firth: the options of the same meaning.
-        names: the columns' names, if X was a data frame.
+        names: the columns' names, if X was a data frame. `params.names` always repeats them.
     """
 
     params: Params | SoftmaxParams
@@ -44,6 +44,11 @@ class Fit:
     has_intercept: bool = _static(True)
     firth: bool = _static(False)
     names: tuple[str, ...] | None = _static(None)
+
+    def __post_init__(self) -> None:
+        # JAX also builds a Fit around placeholders, such as the axes for `vmap`.
+        if isinstance(self.params, Params | SoftmaxParams) and self.params.names != self.names:
+            object.__setattr__(self, "params", self.params._replace(names=self.names))
 
     @property
     def coef(self) -> Array:
