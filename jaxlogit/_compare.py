@@ -12,7 +12,9 @@ from jax import lax
 
 from jaxlogit._boundary import Data, as_array, call_jax, cast, check_finite, is_traced, is_tracing
 from jaxlogit._boundary.model_input import (
+    Model,
     as_likelihood_input,
+    as_params,
     check_model_values,
     class_count,
     traceable_rows,
@@ -68,7 +70,7 @@ class GradientComparison:
 
 
 def compare_gradients(
-    params: AnyParams,
+    params: Model,
     X: Any,
     y: Any,
     *,
@@ -85,12 +87,12 @@ def compare_gradients(
     `gradient(params, X, y)`, with `weights=` and `offset=` if you gave them, and returns a pair
     `(coef, intercept)` such as a `Params`.
     """
-    params, data = as_likelihood_input(params, X, y, weights, offset)
+    params, data = as_likelihood_input(as_params("params", params), X, y, weights, offset)
     if not is_tracing():
         check_model_values(data, class_count(params))
         check_finite("params.coef", params.coef)
     yours = None if gradient is None else _call_users(gradient, params, data)
-    rows = traceable_rows(data)
+    params, rows = params._replace(names=None), traceable_rows(data)
     ok, gradients, errors, vanishes = call_jax(data.host, _compare, params, rows, yours)
     return GradientComparison(ok, gradients, errors, vanishes, _entry_names(params, data))
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jaxlogit._boundary import Data, as_data, is_sparse, is_tracing
-from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._boundary.model_input import Model
 from jaxlogit._per_device import per_device
 from jaxlogit._report import report
 from jaxlogit._request import Settings, deliver, make_fit, make_request, per_column
@@ -30,7 +30,7 @@ def fit(
     intercept: bool = True,
     n_classes: int | None = None,
     firth: bool = False,
-    init: Params | SoftmaxParams | None = None,
+    init: Model | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
 ) -> Fit:
@@ -44,11 +44,12 @@ def fit(
         y: (n,), labels or proportions in [0, 1]; with `n_classes`, integers from 0.
         weights: (n,). A weight of k counts as k copies of the row.
         offset: (n,), added to the logits; (n, K) with `n_classes`.
-        l2, l1: a number, or one for each column. `l2` is scikit-learn's `1 / C`.
+        l2, l1: a number, or one for each column; a dict or a Series is matched by name. `l2` is
+            scikit-learn's `1 / C`.
         intercept: whether to fit one. It is never penalised.
         n_classes: fit the multinomial model, and return `SoftmaxParams`.
         firth: Firth's bias-reduced estimate, which is finite under separation.
-        init: where to start.
+        init: a fit or parameters to start from.
         tol: stop once each coefficient is within this many standard errors of the optimum. By
             default 1e-3 in float64 and 1e-2 in float32; small problems get the last digits.
         max_steps: give up after this many steps.

@@ -2,6 +2,8 @@
 
 Host data is computed by NumPy, so nothing is compiled and X is not copied. JAX data goes through
 the same code, jitted. Values are searched for a cause only once a result is seen not to be finite.
+
+`params` may be a `Fit`. A batch of fits shares the rows, and its axes lead in the result.
 """
 
 import functools
@@ -16,6 +18,7 @@ from jaxlogit._boundary import Data, as_array, cast, is_host, is_tracing, workin
 from jaxlogit._boundary.arrays import first_true, locate
 from jaxlogit._boundary.data import as_learning_rate
 from jaxlogit._boundary.model_input import (
+    Model,
     as_likelihood_input,
     as_prediction_input,
     check_model_values,
@@ -25,8 +28,9 @@ from jaxlogit._boundary.model_input import (
 from jaxlogit._likelihood import softmax
 from jaxlogit._model import rows as row_terms
 from jaxlogit._model import sums
+from jaxlogit._model.members import for_each_member
 from jaxlogit._model.mesh import seedable
-from jaxlogit._model.sums import AnyParams, Rows
+from jaxlogit._model.sums import AnyParams, Rows, batch_shape
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.host import HostRows
@@ -59,7 +63,7 @@ def log_odds(p: Any) -> Array:
     return _elementwise(row_terms.log_odds, p)
 
 
-def logits(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
+def logits(params: Model, X: Any, *, offset: Any = None) -> Array:
     """`intercept + x @ coef + offset` for each row `x` of X (..., d).
 
     The result and `offset` are (...,) for `Params`, and (..., K) for `SoftmaxParams`.
@@ -67,7 +71,7 @@ def logits(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
     return _predict_rows(_logits, params, X, offset)[0]
 
 
-def predict_proba(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
+def predict_proba(params: Model, X: Any, *, offset: Any = None) -> Array:
     """`P(y = 1 | x)`, shape (...,); for `SoftmaxParams`, each class's probability, (..., K).
 
     >>> predict_proba(Params(coef=[2.0], intercept=-2.0), [[1.0]]).tolist()
@@ -76,11 +80,11 @@ def predict_proba(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
     return _predict_rows(_probabilities, params, X, offset)[0]
 
 
-def predict(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
+def predict(params: Model, X: Any, *, offset: Any = None) -> Array:
     """The most probable label, as integers of shape (...,). Ties go to the lower label.
 
-    NaN parameters, the mark of a failed fit, raise a `ValueError`. Under a trace, rows whose logits
-    are NaN get the label -1.
+    NaN parameters, the mark of a failed fit, raise a `ValueError`. Under a trace or in a batch,
+    rows whose logits are NaN get the label -1.
     """
     labels, doubtful = _predict_rows(_labels, params, X, offset)
     if doubtful and (labels < 0).any():
@@ -92,7 +96,7 @@ def predict(params: AnyParams, X: Any, *, offset: Any = None) -> Array:
 
 
 def negative_log_likelihood(
-    params: AnyParams, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+    params: Model, X: Any, y: Any, *, weights: Any = None, offset: Any = None
 ) -> Array:
     """`-sum_i w_i log P(y_i | x_i)`: a sum, not a mean, over the rows of X (..., d).
 
@@ -104,16 +108,16 @@ def negative_log_likelihood(
 
 
 def log_likelihood(
-    params: AnyParams, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+    params: Model, X: Any, y: Any, *, weights: Any = None, offset: Any = None
 ) -> Array:
     """`sum_i w_i log P(y_i | x_i)`. See `negative_log_likelihood`."""
     params, data = as_likelihood_input(params, X, y, weights, offset)
     return seedable(_evaluate(_loss, params, data, link=operator.neg)[0])
 
 
-def analytic_gradient[P: (Params, SoftmaxParams)](
-    params: P, X: Any, y: Any, *, weights: Any = None, offset: Any = None
-) -> P:
+def analytic_gradient(
+    params: Model, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+) -> AnyParams:
     """The hand-derived gradient of `negative_log_likelihood`, in the form of `params`.
 
     It is `sum_i w_i (p_i - y_i) x_i`, with `x_i0 = 1` for the intercept, and uses no autodiff.
@@ -123,7 +127,7 @@ def analytic_gradient[P: (Params, SoftmaxParams)](
 
 
 def analytic_hessian(
-    params: AnyParams, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+    params: Model, X: Any, y: Any, *, weights: Any = None, offset: Any = None
 ) -> Array:
     """The hand-derived Hessian of `negative_log_likelihood`: (d + 1, d + 1), intercept first.
 
@@ -131,7 +135,7 @@ def analytic_hessian(
     square matrix of K x K such blocks, and block (j, k) has `p_ij ([j = k] - p_ik)` in the sum.
     """
     params, data = as_likelihood_input(params, X, y, weights, offset)
-    if (size := params.coef.size + params.intercept.size) > _MOST_HESSIAN_TERMS:
+    if (size := (class_count(params) or 1) * (params.coef.shape[-1] + 1)) > _MOST_HESSIAN_TERMS:
         raise ValueError(
             f"The Hessian of {size:,} terms would take {size**2 * data.dtype.itemsize / 1e9:,.0f} "
             f"GB; the limit is {_MOST_HESSIAN_TERMS:,} terms. For its product with a vector, apply "
@@ -140,9 +144,9 @@ def analytic_hessian(
     return _evaluate(_hessian, params, data)[0]
 
 
-def gradient_step[P: (Params, SoftmaxParams)](
-    params: P, X: Any, y: Any, *, learning_rate: Any, weights: Any = None, offset: Any = None
-) -> P:
+def gradient_step(
+    params: Model, X: Any, y: Any, *, learning_rate: Any, weights: Any = None, offset: Any = None
+) -> AnyParams:
     """One step of the hand-derived update, `theta += learning_rate * sum_i w_i (y_i - p_i) x_i`.
 
     This is ascent on the log-likelihood, and equally descent on its negative. The gradient is a sum
@@ -205,13 +209,15 @@ def _predictor(params: AnyParams, rows: Rows) -> Array:
 
 
 def _predict_rows(
-    link: Callable[[Array], Array], params: AnyParams, X: Any, offset: Any
+    link: Callable[[Array], Array], model: Model, X: Any, offset: Any
 ) -> tuple[Array, bool]:
-    params, data, leading = as_prediction_input(params, X, offset)
+    """The predictions, and whether a single model's logits were seen not to be finite."""
+    params, data, leading = as_prediction_input(model, X, offset)
     result, doubtful = _evaluate(_predictor, params, data, link=link)
+    batch = batch_shape(params)
     if len(leading) != 1:
-        result = _scalar(result.reshape(leading + result.shape[1:]))
-    return result, doubtful
+        result = _scalar(result.reshape(batch + leading + result.shape[len(batch) + 1 :]))
+    return result, doubtful and not batch
 
 
 def _evaluate(
@@ -222,7 +228,14 @@ def _evaluate(
     If the data are the cause of that, the bad value is named in an error.
     """
     rows = Rows(*data[:4]) if data.host else traceable_rows(data)
-    result, finite = _call(_checked(function, link), data.host, params, rows, *extra)
+    checked, names = _checked(function, link), params.names
+    if batch_shape(params):
+        # At once, the Hessians would need a copy of X for each member.
+        checked = for_each_member(checked, in_turn=function is _hessian)
+    bare = params if names is None else params._replace(names=None)
+    result, finite = _call(checked, data.host, bare, rows, *extra)
+    if names is not None and isinstance(result, Params | SoftmaxParams):
+        result = result._replace(names=names)
     doubtful = (data.host or not is_tracing()) and not finite
     if doubtful:
         check_model_values(data, class_count(params))

@@ -35,7 +35,7 @@ def report(solution: Solution, options: Options, data: Data) -> None:
     raise ConvergenceError(
         f"No optimum by step {int(solution.n_steps)}: {cause} "
         "This error's `.params` holds the last iterate.",
-        to_params(solution.theta.astype(data.dtype), options),
+        to_params(solution.theta.astype(data.dtype), options)._replace(names=data.names),
     )
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlogit._boundary import Data, as_penalty, cast, check_finite, is_sparse, is_traced
-from jaxlogit._boundary.model_input import as_params
+from jaxlogit._boundary.model_input import as_params, in_column_order
 from jaxlogit._likelihood import Bernoulli, Softmax
 from jaxlogit._limits import MOST_CLASSES, MOST_CLASSES_BEYOND_ROWS, RECODE, check_count
 from jaxlogit._params import Params, SoftmaxParams
@@ -76,7 +76,7 @@ def make_request(
 def per_column(name: str, value: Any, data: Data) -> Array:
     """A penalty as (d,): NumPy's unless it is traced, so that its zeros can be seen."""
     d = data.X.shape[-1]
-    penalty = as_penalty(name, value, d)
+    penalty = as_penalty(name, value, d, data.names)
     if type(penalty) is not float and is_traced(penalty):
         return jax.numpy.broadcast_to(penalty.astype(data.dtype), d)
     return np.full(d, penalty, np.float64 if data.host else data.dtype)
@@ -156,7 +156,7 @@ def _check_settings(settings: Settings, n: int, d: int) -> None:
 
 
 def _start(init: Any, shape: tuple[int, ...], data: Data) -> Array:
-    params = as_params("init", init)
+    params = in_column_order("init", as_params("init", init), data.names)
     if params.coef.shape != shape:
         raise ValueError(f"init.coef has shape {params.coef.shape}, but this model's is {shape}.")
     if not is_traced(params):

@@ -1,5 +1,6 @@
 """Spread a data set over the devices of one process or several."""
 
+import zlib
 from typing import Any
 
 import jax
@@ -90,6 +91,13 @@ def _check_agreement(data: Data) -> None:
                 f"Process 0 has {first}, but process {process} has {other}. "
                 "Pass the same columns, dtype and arguments on every process."
             )
+    # A checksum, since a message between processes is short.
+    names = share_text("" if data.names is None else str(zlib.crc32(ascii(data.names).encode())))
+    if len(set(names) - {""}) > 1:
+        raise ValueError(
+            "The processes' frames differ in the names or the order of their columns. "
+            "Select the same list of columns on every process."
+        )
 
 
 def _check_room(data: Data, share: int, devices: list[Any]) -> None:

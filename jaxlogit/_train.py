@@ -10,10 +10,12 @@ import numpy as np
 from jaxlogit._boundary import Data, as_data, as_penalty, call_jax, cast, is_tracing
 from jaxlogit._boundary.data import as_learning_rate
 from jaxlogit._boundary.model_input import (
+    Model,
     as_params,
     cast_params,
     check_model_values,
     class_count,
+    in_column_order,
     traceable_rows,
 )
 from jaxlogit._experiments.draws import as_key
@@ -42,7 +44,7 @@ def train(
     learning_rate: Any = None,
     steps: int = 500,
     gradient: Literal["autodiff", "analytic"] = "autodiff",
-    init: AnyParams | None = None,
+    init: Model | None = None,
     weights: Any = None,
     offset: Any = None,
     l2: Any = 0.0,
@@ -99,7 +101,7 @@ def train(
         if key is None:
             raise ValueError("Minibatches are random: pass a key, such as `key=jax.random.key(0)`.")
         batch_size, key = min(batch_size, n), as_key(key)
-    ridge = as_penalty("l2", l2, d)
+    ridge = as_penalty("l2", l2, d, data.names)
     start = _start(init, data, n_classes)
     if not is_tracing():
         check_model_values(data, n_classes)
@@ -120,7 +122,9 @@ def train(
         batch_size=batch_size,
     )
     settings = Settings(bool(intercept), n_classes)
-    return run._replace(converged=has_reached(run.params, data, ridge, settings, run.converged))
+    converged = has_reached(run.params, data, ridge, settings, run.converged)
+    names = data.names or (None if init is None else init.names)
+    return run._replace(params=run.params._replace(names=names), converged=converged)
 
 
 def _start(init: AnyParams | None, data: Data, n_classes: int | None) -> AnyParams:
@@ -129,6 +133,7 @@ def _start(init: AnyParams | None, data: Data, n_classes: int | None) -> AnyPara
     shape = (*classes, data.X.shape[1])
     if init is None:
         init = kind(np.zeros(shape), np.zeros(classes))
+    init = in_column_order("init", init, data.names)
     if init.coef.shape != shape:
         raise ValueError(
             f"init.coef has shape {init.coef.shape}, but this data needs a {kind.__name__} "

@@ -7,11 +7,14 @@ import tracemalloc
 
 import jax
 import jax.numpy as jnp
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
+from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlogit as jl
@@ -62,8 +65,14 @@ FLOAT64_KINDS = {
     "nothing masked": np.ma.masked_invalid,
     "pandas": pd.DataFrame,
     "pandas nullable": lambda a: pd.DataFrame(a).convert_dtypes(),
-    "pandas categorical": lambda a: pd.DataFrame(a).astype("category"),
+    "pandas objects": lambda a: pd.DataFrame(a).astype(object),
+    "pandas on Arrow": lambda a: pd.DataFrame(a).convert_dtypes(dtype_backend="pyarrow"),
     "polars": pl.DataFrame,
+    "polars decimals": lambda a: pl.DataFrame(a).cast(pl.Decimal(scale=1)),
+    "polars arrays": pl.Series,
+    "Arrow table": lambda a: pl.DataFrame(a).to_arrow(),
+    "Arrow batch": lambda a: pl.DataFrame(a).to_arrow().to_batches()[0],
+    "narwhals": lambda a: nw.from_native(pl.DataFrame(a)),
     "DLPack": Tensor,
     "sparse": lambda a: scipy.sparse.coo_matrix(a.reshape(60, -1)),
 }
@@ -103,10 +112,27 @@ def test_shapes_that_have_one_reading():
 
 def test_a_frame_of_mixed_columns_keeps_its_names():
     columns = {"age": X[:, 0].astype(int), "smokes": Y > 0, "dose": X[:, 1]}
-    for frame in (pd.DataFrame(columns), pl.DataFrame(columns)):
+    for frame in (pd.DataFrame(columns), pl.DataFrame(columns), pa.table(columns)):
         data = as_data(frame, frame["smokes"])
         assert data.names == ("age", "smokes", "dose")
         assert_array_equal(data.X, np.column_stack(list(columns.values())))
+
+
+def test_categoricals_with_one_reading_are_numbers():
+    frame = pd.DataFrame({"a": X[:, 0], "b": pd.Categorical(X[:, 1] > 1)})
+    data = as_data(frame, pd.Categorical(Y, [1, 0]), weights=pd.Series(X[:, 0], dtype="category"))
+    assert_array_equal(np.c_[data.X, data.y, data.weights], np.c_[X[:, 0], X[:, 1] > 1, Y, X[:, 0]])
+
+
+def test_one_odd_column_does_not_box_the_others():
+    frame = pd.DataFrame(np.ones((20_000, 50)))
+    frame[0] = frame[0].astype("category")
+    as_data(frame[:2], [0, 1])  # imports
+    tracemalloc.start()
+    matrix = as_data(frame, frame[1]).X
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * matrix.nbytes
 
 
 def test_host_matrices_are_not_copied(tmp_path):
@@ -150,12 +176,23 @@ import sys, jax
 before = dict(jax.config.values)
 import jaxlogit
 assert all(jax.config.values[name] == value for name, value in before.items())
-assert not {"optax", "pandas", "polars", "sklearn", "matplotlib"} & set(sys.modules)
+for X in ([0.0, 1.0], jax.numpy.arange(2.0)):
+    jaxlogit.log_likelihood(jaxlogit.Params([1.0], 0.0), X, (0, 1))
+assert not {"narwhals", "optax", "pandas", "polars", "sklearn", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
 FRAME = pd.DataFrame(X, columns=["a", "b"])
+LABELS = np.where(Y, "yes", "no")
+
+
+def as_text(values, index, cell):
+    cells = values.astype(str).astype(object)
+    cells[index] = cell
+    return cells
+
+
 BAD_INPUT = {
     r"y\[0\] is -1.* `y > 0`": {"y": spoiled(2 * Y - 1, 0, -1)},
     r"y\[0\] is 2.* `y - 1`": {"y": spoiled(Y + 1, 0, 2)},
@@ -182,9 +219,37 @@ BAD_INPUT = {
     },
     r"X\[59, 0\] \(column 'a'\) is NaN": {"X": pl.DataFrame({"a": [True] * 59 + [None]})},
     r"X\[0, 2\] \(column 'city'\) is 'Oslo'": {"X": FRAME.assign(city="Oslo")},
-    r"\(column 'day'\) is Timestamp": {"X": FRAME.assign(day=pd.Timestamp("2020-01-01"))},
-    r"column 'day' is a Date,": {"X": pl.DataFrame({"a": Y, "day": np.zeros(60, "M8[D]")})},
-    r"column 'wait' is a Duration": {"X": pl.DataFrame({"a": Y, "wait": np.zeros(60, "m8[ms]")})},
+    r"\(column 'day'\) is .*2020.*years": {"X": FRAME.assign(day=pd.Timestamp("2020-01-01"))},
+    r"\(column 'day'\) is .*1970.*unit": {
+        "X": pl.DataFrame({"a": Y, "day": np.zeros(60, "M8[D]")})
+    },
+    r"\(column 'wait'\) is .*unit": {"X": pa.table({"a": Y, "wait": np.zeros(60, "m8[ms]")})},
+    r"X\[9, 1\] \(column 'b'\) is '\.'.*na_values=\['\.'\]": {
+        "X": FRAME.assign(b=as_text(X[:, 1], 9, "."))
+    },
+    r"X\[9, 1\] \(column 'b'\) is '\?'.*null_values": {
+        "X": pl.DataFrame({"a": Y, "b": as_text(X[:, 1], [2, 9], [None, "?"]).tolist()})
+    },
+    r"X\[9, 1\] is '-'.*gap": {"X": as_text(X, (9, 1), "-").tolist()},
+    r"X\[9, 0\] \(column 'a'\) is '84,8'.*decimal=','": {
+        "X": pa.table({"a": as_text(Y, 9, "84,8")})
+    },
+    r"X\[9\] is '1 250'.*thousands=' '": {"X": pd.Series(as_text(Y, 9, "1 250"))},
+    r"X\[0, 0\] \(column 'a'\) is '.*stored as text": {"X": FRAME.astype(str)},
+    r"y\[9\] is 'NA'.*na_values": {"y": as_text(Y, 9, "NA")},
+    r"y\[9\] is 'yes '.*from 'yes' only.*Clean": {"y": pd.Series(as_text(LABELS, 9, "yes "))},
+    r"y\[9\] is 'yse'.*3 labels.*'yse' \(1\).*Clean": {"y": as_text(LABELS, 9, "yse")},
+    r"y\[9\] is ''.*blank": {"y": as_text(LABELS, 9, "")},
+    r"y\[9\] is -1.*code for a missing value": {"y": spoiled(Y, 9, -1)},
+    r"X's column 'b' is categorical.*fit_formula": {"X": FRAME.astype({"b": "category"})},
+    r"X's column 'a' is categorical": {"X": pa.table({"a": pa.array(X[:, 0]).dictionary_encode()})},
+    r"X's column 'c' is categorical": {
+        "X": pl.DataFrame({"c": ["1", "2"] * 30}, {"c": pl.Categorical})
+    },
+    r"X is categorical": {"X": pd.Categorical(X[:, 0])},
+    r"X's column 'a' has several values": {"X": pl.DataFrame({"a": X})},
+    r"X is a lazy query, a LazyFrame.*collect": {"X": pl.LazyFrame(X)},
+    r"X is a BCOO.*coo_array": {"X": BCOO((np.ones(1), np.zeros((1, 2), int)), shape=X.shape)},
     r"X is a sparse tensor": {"X": Tensor(X, layout="torch.sparse_coo")},
     r"weights\[2\] is -1.*negative": {"weights": spoiled(Y, 2, -1)},
     r"weights\[2\] is inf.*float32": {"X": X.astype("f"), "weights": spoiled(Y, 2, 1e60)},

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -185,3 +186,22 @@ def test_errors(arguments, message):
     X, y, _ = jl.datasets.correlated(N, D)
     with pytest.raises(ValueError, match=message):
         jl.cross_validate(**{"key": KEY, "X": X, "y": y} | arguments)
+
+
+@pytest.mark.parametrize("grid", ["l1_grid", "l2_grid"])
+def test_whole_weights_choose_the_penalty_of_repeated_rows(grid):
+    # Fewer rows than columns until they are repeated, since that sets the length of an l1 grid.
+    X, y, _ = jl.datasets.correlated(16, 20, 0.3)
+    weights, folds = np.arange(16) % 5, np.arange(16) % 2
+    copies = np.repeat(np.arange(16), weights)
+    options = {grid: "auto", "grid_size": 4}
+    weighted = jl.cross_validate(None, X, y, weights=weights, folds=folds, **options)
+    repeated = jl.cross_validate(None, X[copies], y[copies], folds=folds[copies], **options)
+    assert_allclose(getattr(weighted, grid), getattr(repeated, grid))
+    assert_allclose([weighted.l1, weighted.l2], [repeated.l1, repeated.l2])
+
+
+def test_folds_must_share_the_index_of_the_frame():
+    X, y, _ = jl.datasets.correlated(20, 2, 0.3)
+    with pytest.raises(ValueError, match="folds and X have different indexes"):
+        jl.cross_validate(None, pd.DataFrame(X), y, folds=pd.Series(np.arange(20) % 2)[::-1])

@@ -1,8 +1,9 @@
 """Where the caller's data comes in: conversion, the dtype policy, and errors for bad input."""
 
-from jaxlogit._boundary.arrays import as_array, is_sparse
+from jaxlogit._boundary.arrays import as_array
 from jaxlogit._boundary.checks import check_finite, check_values
 from jaxlogit._boundary.data import Data, as_data, as_penalty, check_aligned
+from jaxlogit._boundary.frames import is_sparse
 from jaxlogit._boundary.policy import call_jax, cast, is_host, is_traced, is_tracing, working_dtype
 
 __all__ = [

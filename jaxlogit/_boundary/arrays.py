@@ -1,8 +1,9 @@
 """Turn one argument, in whatever form the caller has it, into a numeric array.
 
-Optional libraries are recognised by their protocols and convert their own data. None is imported.
+Optional libraries convert their own data, and none is imported.
 """
 
+import datetime
 import numbers
 from typing import Any
 
@@ -10,9 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogit._boundary.frames import as_table, column_names, is_sparse, read_columns, read_whole
+from jaxlogit._boundary.text import diagnose
 from jaxlogit._xp import Array, is_jax
 
 _DLPACK_HOST_DEVICES = (1, 3)  # ordinary and pinned memory
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -23,25 +27,9 @@ def as_array(name: str, value: Any) -> Array:
     """
     if type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf":
         return value
-    array = _convert(name, value)
-    if array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating):
-        return array
-    if array.dtype.kind == "c":
-        raise ValueError(f"{name} is complex. Pass real numbers, such as {name}.real.")
-    return _from_objects(name, array, column_names(value))
-
-
-def is_sparse(value: Any) -> bool:
-    """Whether `value` is a SciPy sparse matrix or array."""
-    return hasattr(type(value), "tocsr")
-
-
-def column_names(value: Any) -> tuple[str, ...] | None:
-    """The columns of a data frame."""
-    if hasattr(value, "iloc"):  # pandas is slow to miss an attribute, and to iterate
-        return tuple(map(str, value.columns.tolist())) if value.ndim == 2 else None
-    columns = getattr(value, "column_names", getattr(value, "columns", None))
-    return None if columns is None else tuple(map(str, columns))
+    if (table := as_table(name, value)) is not None:
+        return _from_table(name, table)
+    return _as_real(name, _convert(name, value))
 
 
 def locate(name: str, index: tuple[int, ...], columns: tuple[str, ...] | None = None) -> str:
@@ -66,10 +54,12 @@ def _convert(name: str, value: Any) -> Array:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         position = locate(name, first_true(np.ma.getmaskarray(value)))
         raise ValueError(f"{position} is masked. Drop those rows, or fill them with `.filled`.")
-    if hasattr(value, "iloc"):
-        return _from_pandas(value)
-    if hasattr(value, "iter_columns"):
-        _refuse_times(name, value)
+    if type(value).__module__.startswith("jax.experimental.sparse"):
+        raise ValueError(
+            f"{name} is a {type(value).__name__}, but sparse input must be SciPy's. Pass "
+            f"`{name}.todense()`, or for a BCOO "
+            f"`scipy.sparse.coo_array(({name}.data, {name}.indices.T), {name}.shape)`."
+        )
     # NumPy and Arrow also speak DLPack, but it cannot carry all their dtypes, nor missing values.
     if hasattr(value, "__dlpack__") and not (
         isinstance(value, np.ndarray) or hasattr(value, "to_numpy")
@@ -83,25 +73,27 @@ def _convert(name: str, value: Any) -> Array:
         raise ValueError(f"{name} is not rectangular. Give every row the same length.") from error
 
 
-def _from_pandas(table: Any) -> np.ndarray:
-    dtypes = set(table.dtypes) if table.ndim == 2 else {table.dtype}
-    if not all(dtype.kind in "biuf" for dtype in dtypes):
-        return table.astype(object).to_numpy(na_value=np.nan)
-    if all(isinstance(dtype, np.dtype) for dtype in dtypes):
-        # Left to itself, pandas boxes a mix of booleans and numbers as Python objects.
-        return table.to_numpy(dtype=np.result_type(bool, *dtypes))
-    single = all(getattr(dtype, "numpy_dtype", dtype) == np.float32 for dtype in dtypes)
-    return table.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
-
-
-def _refuse_times(name: str, frame: Any) -> None:
-    """Beside numbers, polars would turn a date into a count of days, or of microseconds."""
-    for column, dtype in frame.schema.items():
-        if dtype.is_temporal():
+def _from_table(name: str, table: Any) -> np.ndarray:
+    whole = read_whole(table)
+    if whole is not None and whole.dtype.kind in "biuf":
+        return whole
+    names, columns = column_names(table), []
+    for j, (cells, is_categorical) in enumerate(read_columns(table)):
+        subject = name if names is None else f"{name}'s column {names[j]!r}"
+        # As a number or as a category, a column of 0 and 1 gives the same model.
+        if is_categorical and name == "X" and not _is_indicator(cells):
             raise ValueError(
-                f"{name}'s column {column!r} is a {dtype.base_type()}, not a number. "
-                "Convert it to a unit of your choice, such as years since the first row."
+                f"{subject} is categorical. For a term for each level, use `fit_formula` or "
+                "`pd.get_dummies(X, drop_first=True)`; for one slope, cast it to numbers."
             )
+        if names is not None and cells.ndim > 1:
+            raise ValueError(f"{subject} has several values in each row. Give each its own column.")
+        columns.append(_as_real(name, cells, () if names is None else (j,), names))
+    return columns[0] if names is None else np.stack(columns).T
+
+
+def _is_indicator(cells: np.ndarray) -> bool:
+    return bool(((cells == 0) | (cells == 1) | (cells != cells)).all())
 
 
 def _from_dlpack(name: str, tensor: Any) -> Array:
@@ -118,29 +110,36 @@ def _from_dlpack(name: str, tensor: Any) -> Array:
     return np.asarray(array) if on_host else array
 
 
-def _from_objects(name: str, array: np.ndarray, columns: tuple[str, ...] | None) -> np.ndarray:
-    """Unbox Python numbers. NumPy's own cast would also parse text and count days."""
-    if array.dtype.kind in "OUSTMm":
-        strangers = {kind for kind in set(map(type, array.flat)) if not _is_real_type(kind)}
-        if not strangers:
-            return array.astype(np.float64)
-    else:
+def _as_real(
+    name: str, array: Array, column: tuple[int, ...] = (), names: tuple[str, ...] | None = None
+) -> Array:
+    """Unbox Python numbers. NumPy's own cast would also parse text and count days.
+
+    The array may be one `column` of a frame.
+    """
+    if array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating):
+        return array
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} is complex. Pass real numbers, such as {name}.real.")
+    if array.dtype.kind not in "OUSTMm":
         raise ValueError(f"{name} has dtype {array.dtype}. Pass a plain array of numbers.")
+    strangers = {kind for kind in set(map(type, array.flat)) if not _is_real_type(kind)}
+    if not strangers:
+        return array.astype(np.float64)
     index = next(index for index, item in np.ndenumerate(array) if type(item) in strangers)
     item = array[index]
-    if not index and not isinstance(item, str):
+    if isinstance(item, str):
+        index, remedy = diagnose(name, array)
+        item = str(array[index])
+    elif not index:
         raise ValueError(f"{name} is a {type(item).__name__}. Pass an array of numbers.")
-    shown = str(item) if isinstance(item, str) else item
-    if name == "y":
-        remedy = (
-            f"Code the labels as numbers: `y == {shown!r}` for two classes, or "
-            "`np.unique(y, return_inverse=True)[1]` with `n_classes` for more."
-        )
-    else:
-        remedy = "Convert it to numbers, with indicator columns for categories."
-    if not isinstance(item, str) and str(item) == "<NA>":
+    elif str(item) == "<NA>":
         remedy = "Drop or fill the missing values."
-    raise ValueError(f"{locate(name, index, columns)} is {shown!r}, not a number. {remedy}")
+    elif isinstance(item, _TIMES):
+        remedy = "Convert it to a unit of your choice, such as years since the first row."
+    else:
+        remedy = "Convert it to numbers."
+    raise ValueError(f"{locate(name, index + column, names)} is {item!r}, not a number. {remedy}")
 
 
 def _is_real_type(kind: type) -> bool:

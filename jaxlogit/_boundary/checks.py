@@ -6,8 +6,9 @@ from math import prod
 
 import numpy as np
 
-from jaxlogit._boundary.arrays import first_true, is_sparse, locate
+from jaxlogit._boundary.arrays import first_true, locate
 from jaxlogit._boundary.data import Data
+from jaxlogit._boundary.frames import is_sparse
 from jaxlogit._boundary.processes import share_text
 from jaxlogit._likelihood import Bernoulli, Softmax
 from jaxlogit._xp import Array, is_jax
@@ -55,21 +56,26 @@ def _check_labels(y: Array, n_classes: int | None) -> None:
     if found := _find(y, lambda block: ~likelihood.is_label(block)):
         index, value = found
         rule = "be in [0, 1]" if n_classes is None else f"be integers from 0 to {n_classes - 1}"
-        remedy = _label_remedy(float(y.min()), float(y.max()), n_classes)
+        remedy = _label_remedy(y, n_classes)
         raise ValueError(f"{locate('y', index)} is {value:.9g}, but labels must {rule}. {remedy}")
 
 
-def _label_remedy(low: float, high: float, n_classes: int | None) -> str:
-    if (low, high) == (-1, 1) and n_classes in (None, 2):
+def _label_remedy(y: Array, n_classes: int | None) -> str:
+    low, high = float(y.min()), float(y.max())
+    if (low, high) == (-1, 1) and n_classes in (None, 2) and not (y == 0).any():
         return "For labels coded -1/+1, pass `y > 0`."
     if (low, high) == (1, n_classes or 2):
         return "For labels that count from 1, pass `y - 1`."
+    stray = "If it is a slip, or a code for a missing value, correct or drop those rows."
     if n_classes is None:
         return (
-            "For several classes, use labels 0 to K - 1 with `n_classes=K`; "
+            f"{stray} For several classes, use labels 0 to K - 1 with `n_classes=K`; "
             "for counts, pass `y / trials` with `weights=trials`."
         )
-    return "Recode them with `np.unique(y, return_inverse=True)[1]`, and check `n_classes`."
+    return (
+        f"{stray} Otherwise recode the labels with `np.unique(y, return_inverse=True)[1]`, and "
+        "check `n_classes`."
+    )
 
 
 def _find(array: Array, is_bad: Callable[[np.ndarray], np.ndarray]) -> tuple[Index, float] | None:

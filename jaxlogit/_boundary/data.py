@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogit._boundary.arrays import as_array, column_names, first_true, is_sparse, locate
+from jaxlogit._boundary.arrays import as_array, first_true, locate
+from jaxlogit._boundary.frames import column_names, is_pandas, is_sparse
+from jaxlogit._boundary.names import by_column
 from jaxlogit._boundary.policy import cast, is_host, is_traced, numpy_can_read, working_dtype
 from jaxlogit._xp import Array, namespace
 
@@ -78,11 +80,11 @@ def settle(
     return Data(X, y, weights, offset, dtype, host, names)
 
 
-def as_penalty(name: str, value: Any, d: int) -> Array:
+def as_penalty(name: str, value: Any, d: int, columns: tuple[str, ...] | None = None) -> Array:
     """A float, or an array of shape () or (d,). Concrete values must be finite and not negative."""
     if type(value) in (float, int) and 0 <= value < math.inf:
         return float(value)
-    penalty = as_array(name, value)
+    penalty = as_array(name, by_column(name, value, columns))
     if penalty.shape not in ((), (d,)):
         raise ValueError(
             f"{name} has shape {penalty.shape}, but X has {d} columns. "
@@ -93,8 +95,9 @@ def as_penalty(name: str, value: Any, d: int) -> Array:
         bad = ~np.isfinite(values) | (values < 0)
         if bad.any():
             index = first_true(bad)
+            column = f" (column {columns[index[0]]!r})" if columns and index else ""
             raise ValueError(
-                f"{locate(name, index)} is {values[index]}. "
+                f"{locate(name, index)}{column} is {values[index]}. "
                 "A penalty must be finite and not negative; 0 switches it off."
             )
     return penalty
@@ -117,7 +120,7 @@ def as_learning_rate(value: Any) -> Array:
 
 def check_aligned(**arguments: Any) -> None:
     """Rows are matched by position, so pandas arguments of one length must share their index."""
-    tables = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
+    tables = [(name, value.index) for name, value in arguments.items() if is_pandas(value)]
     for name, index in tables[1:]:
         first, expected = tables[0]
         if not index.equals(expected):

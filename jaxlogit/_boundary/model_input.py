@@ -5,72 +5,104 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit._boundary.arrays import as_array, column_names, is_sparse
+from jaxlogit._boundary.arrays import as_array
 from jaxlogit._boundary.checks import check_finite, check_values
 from jaxlogit._boundary.data import Data, as_data, as_rows, check_aligned, settle
+from jaxlogit._boundary.frames import column_names, is_sparse
+from jaxlogit._boundary.names import Names, entry_names, permutation, select_columns, select_entries
 from jaxlogit._boundary.policy import cast
 from jaxlogit._model.products import SparseRows
-from jaxlogit._model.sums import AnyParams, Rows
+from jaxlogit._model.sums import AnyParams, Rows, batch_shape
 from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._result import Fit
 from jaxlogit._xp import Array, namespace
 
+type Model = Params | SoftmaxParams | Fit
 
-def as_params(name: str, params: Any) -> AnyParams:
-    """One model's parameters, as arrays."""
+
+def as_params(name: str, model: Any, *, batches: bool = False) -> AnyParams:
+    """One model's parameters, as arrays. With `batches`, a batch of fits keeps its leading axes."""
+    params, batch = (
+        (model.params, np.shape(model.status)) if isinstance(model, Fit) else (model, ())
+    )
     if not isinstance(params, Params | SoftmaxParams):
         raise TypeError(
-            f"{name} must be a Params or a SoftmaxParams, such as `fit.params`, "
-            f"not a {type(params).__name__}."
+            f"{name} must be a Fit, a Params or a SoftmaxParams, not a {type(params).__name__}."
         )
+    if batch and not batches:
+        raise ValueError(f"{name} is a batch of fits. Pass one member, such as `{name}[0]`.")
+    if 0 in batch:
+        raise ValueError(f"{name} is an empty batch of fits. Pass at least one.")
     coef = as_array(f"{name}.coef", params.coef)
     intercept = as_array(f"{name}.intercept", params.intercept)
     binary = isinstance(params, Params)
-    if coef.ndim != (1 if binary else 2) or intercept.shape != coef.shape[:-1]:
+    if coef.ndim != len(batch) + (1 if binary else 2) or intercept.shape != coef.shape[:-1]:
         expected = "(d,) and ()" if binary else "(K, d) and (K,)"
         other = "SoftmaxParams for several classes" if binary else "Params for two classes"
         raise ValueError(
             f"{name}.coef and {name}.intercept have shapes {coef.shape} and {intercept.shape}, "
-            f"but must be {expected}. Use `jax.vmap` for a batch of models, or {other}."
+            f"but must be {expected}. For a batch of models, pass the Fit itself or use "
+            f"`jax.vmap`; or use {other}."
         )
+    names = params.names
+    if names is None and coef is not params.coef:
+        names = entry_names(params.coef) or column_names(params.coef)
+    if names is not None and len(names) != coef.shape[-1]:
+        raise ValueError(
+            f"{name} has {len(names)} names for {coef.shape[-1]} columns. Give it new ones, or "
+            "none, with `._replace(names=...)`."
+        )
+    if coef is params.coef and intercept is params.intercept:
+        return params
+    return type(params)(coef, intercept, names=names)
+
+
+def in_column_order(name: str, params: AnyParams, columns: Names | None) -> AnyParams:
+    """A start for a fit to X, whose `columns` set the order. It has no names."""
+    coef, intercept = params
+    if params.names is not None and columns is not None:
+        remedy = f"To match by position, pass `{name}._replace(names=None)`."
+        coef = coef[..., np.array(permutation(name, params.names, columns, remedy), int)]
     return type(params)(coef, intercept)
 
 
 def cast_params(params: AnyParams, dtype: np.dtype, host: bool) -> AnyParams:
-    return type(params)(cast(params.coef, dtype, host), cast(params.intercept, dtype, host))
+    coef, intercept = cast(params.coef, dtype, host), cast(params.intercept, dtype, host)
+    if coef is params.coef and intercept is params.intercept:
+        return params
+    return type(params)(coef, intercept, names=params.names)
 
 
 def class_count(params: AnyParams) -> int | None:
-    return len(params.intercept) if isinstance(params, SoftmaxParams) else None
+    return params.intercept.shape[-1] if isinstance(params, SoftmaxParams) else None
 
 
-def as_prediction_input(
-    params: Any, X: Any, offset: Any
-) -> tuple[AnyParams, Data, tuple[int, ...]]:
+def as_prediction_input(model: Any, X: Any, offset: Any) -> tuple[AnyParams, Data, tuple[int, ...]]:
     """Parameters, unlabelled data with X as a matrix, and the leading shape of the caller's X."""
-    params = as_params("params", params)
-    matrix, leading = _as_flat_rows(X, params)
-    shift = _flatten("offset", offset, leading, params.intercept.shape)
+    params = as_params("params", model, batches=True)
+    matrix, leading, names = _as_flat_rows(X, params)
+    shift = _flatten("offset", offset, leading, _classes(params))
     check_aligned(X=X, offset=offset)
-    data = settle(matrix, None, None, shift, column_names(X), also=params)
+    data = settle(matrix, None, None, shift, names, also=tuple(params))
     return cast_params(params, data.dtype, data.host), data, leading
 
 
 def as_likelihood_input(
-    params: Any, X: Any, y: Any, weights: Any, offset: Any, also: Any = ()
+    model: Any, X: Any, y: Any, weights: Any, offset: Any, also: Any = ()
 ) -> tuple[AnyParams, Data]:
     """Parameters and data in one dtype, with the leading axes of X flattened into rows."""
-    params = as_params("params", params)
-    matrix, leading = _as_flat_rows(X, params)
+    params = as_params("params", model, batches=True)
+    matrix, leading, names = _as_flat_rows(X, params)
     data = as_data(
         matrix,
         _flatten("y", y, leading),
         _flatten("weights", weights, leading),
-        _flatten("offset", offset, leading, params.intercept.shape),
+        _flatten("offset", offset, leading, _classes(params)),
         n_classes=class_count(params),
-        also=(params, also),
+        also=(*params, also),
     )
     check_aligned(X=X, y=y, weights=weights, offset=offset)
-    return cast_params(params, data.dtype, data.host), data._replace(names=column_names(X))
+    return cast_params(params, data.dtype, data.host), data._replace(names=names) if names else data
 
 
 def traceable_rows(data: Data) -> Rows:
@@ -90,7 +122,14 @@ def check_model_values(data: Data, n_classes: int | None) -> None:
         check_finite("offset", xp.where(xp.isinf(data.offset), 0, data.offset))
 
 
-def _as_flat_rows(X: Any, params: AnyParams) -> tuple[Array, tuple[int, ...]]:
+def _classes(params: AnyParams) -> tuple[int, ...]:
+    return params.intercept.shape[-1:] if isinstance(params, SoftmaxParams) else ()
+
+
+def _as_flat_rows(X: Any, params: AnyParams) -> tuple[Array, tuple[int, ...], Names | None]:
+    """X as a matrix in the order of the model's columns; its leading shape; and their names."""
+    if params.names is not None:
+        X = select_entries(select_columns(X, params.names), params.names)
     array, d = as_array("X", X), params.coef.shape[-1]
     if d == 1 and array.ndim <= 1 and array.shape != (1,):
         array = array[..., None]  # values of the only feature, which cannot be read as one row
@@ -100,7 +139,13 @@ def _as_flat_rows(X: Any, params: AnyParams) -> tuple[Array, tuple[int, ...]]:
             "was fitted on, on the last axis and with no column for the intercept."
         )
     leading = array.shape[:-1]
-    return array if array.ndim == 2 else array.reshape(prod(leading), d), leading
+    if len(leading) > 1 and batch_shape(params):
+        raise ValueError(
+            f"X has shape {array.shape}, but a batch of fits shares one matrix of rows. To give "
+            "each member its own data, use `jax.vmap`."
+        )
+    matrix = array if array.ndim == 2 else array.reshape(prod(leading), d)
+    return matrix, leading, params.names or (None if array is X else column_names(X))
 
 
 def _flatten(

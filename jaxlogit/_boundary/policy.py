@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from jaxlogit._boundary.arrays import is_sparse
+from jaxlogit._boundary.frames import is_sparse
 from jaxlogit._xp import Array, is_jax
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)

@@ -118,7 +118,7 @@ def cross_validate(
     data, sizes = as_stacked_data(X, y, weights, offset, n_classes, (l1_grid, l2_grid, l1, l2))
     if stacked := sizes.keys() - {"y"}:
         raise ValueError(f"{stacked.pop()} has a batch axis, but here only y may have one.")
-    check_aligned(X=X, groups=groups)
+    check_aligned(X=X, y=None if sizes else y, groups=groups, folds=folds)
     settings = Settings(intercept, n_classes, False, tol, max_steps)
     grid = make_grid(data, settings, l1_grid, l2_grid, l1, l2, grid_size)
     check_targets(data, settings)

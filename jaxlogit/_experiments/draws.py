@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit._boundary import Data, is_traced, is_tracing
+from jaxlogit._boundary.labels import as_codes
 from jaxlogit._experiments.batch import on_host
 from jaxlogit._experiments.chunks import is_accelerated
 from jaxlogit._limits import MOST_FITS, check_count, check_results
@@ -56,21 +57,10 @@ def used_rows(data: Data) -> np.ndarray:
 
 
 def as_ids(name: str, labels: Any, used: np.ndarray) -> tuple[np.ndarray, int]:
-    """Number the distinct labels of the used rows from 0; and count them. Other rows get 0."""
+    """`as_codes`, for labels that may lie on devices."""
     if is_traced(labels):
         raise ValueError(f"{name} must be concrete. Close over them instead of tracing them.")
-    values = on_host(labels)
-    if values.shape not in (used.shape, (*used.shape, 1)):
-        raise ValueError(f"{name} has shape {values.shape}, but must be {used.shape} to match X.")
-    values, ids = values.reshape(-1)[used], np.zeros(len(used), np.int32)
-    try:
-        complete = not (values != values).any()
-        distinct, ids[used] = np.unique(values, return_inverse=True)
-    except TypeError:
-        complete = False
-    if not complete:
-        raise ValueError(f"{name} has missing or mixed values. Give every row a label of one type.")
-    return ids, len(distinct)
+    return as_codes(name, on_host(labels) if is_jax(labels) else labels, used)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

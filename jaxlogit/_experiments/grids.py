@@ -141,7 +141,7 @@ def _automatic_l1(
         return (slopes[l1 > 0] / l1[l1 > 0]).max()
 
     top = _largest(list(map(steepest, _targets(inputs), _targets(null))), data, settings)
-    return 1.0001 * top * np.geomspace(1, 1e-3 if n > d else 1e-2, size)
+    return 1.0001 * top * np.geomspace(1, 1e-3 if _counted_rows(data) > d else 1e-2, size)
 
 
 def _automatic_l2(data: Data, settings: Settings, l2: np.ndarray, size: int) -> np.ndarray:
@@ -150,8 +150,17 @@ def _automatic_l2(data: Data, settings: Settings, l2: np.ndarray, size: int) -> 
     inputs = replaced(inputs, y=0 * _targets(inputs)[0], offset=None)
     curvatures = np.asarray(measure(_curvatures, inputs, options))[l2 > 0] / l2[l2 > 0]
     top = _largest(curvatures, data, settings)
-    bottom = np.min(curvatures[curvatures > 0], initial=top) / data.X.shape[0]
+    bottom = np.min(curvatures[curvatures > 0], initial=top) / _counted_rows(data)
     return np.geomspace(100 * top, bottom / 100, size)
+
+
+def _counted_rows(data: Data) -> float:
+    """Whole weights are copies of their rows. Others say nothing of how many there are."""
+    if data.weights is None:
+        return data.X.shape[0]
+    weights = on_host(data.weights)
+    whole = (np.isfinite(weights) & (weights == weights.round())).all()
+    return max(1, weights.sum(dtype=np.float64) if whole else np.count_nonzero(weights))
 
 
 def _targets(inputs: Inputs) -> Array:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from jaxlogit._boundary import Data, as_array, as_data, cast, is_traced
+from jaxlogit._boundary.model_input import Model
+from jaxlogit._boundary.names import by_column
 from jaxlogit._experiments.batch import stacked_batch
 from jaxlogit._experiments.run import fit_batch
 from jaxlogit._limits import check_results
-from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._result import Fit
 from jaxlogit._xp import Array, namespace
@@ -25,7 +26,7 @@ def fit_many(
     intercept: bool = True,
     n_classes: int | None = None,
     firth: bool = False,
-    init: Params | SoftmaxParams | None = None,
+    init: Model | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
 ) -> Fit:
@@ -89,7 +90,10 @@ def as_stacked_data(
 
 def _as_penalties(name: str, value: Any, data: Data) -> Array:
     """(d,) or (B, d). A stack's values are not checked, for a bad one spoils only its member."""
-    penalty, d = as_array(name, value), data.X.shape[-1]
+    d = data.X.shape[-1]
+    if d == 1 or getattr(value, "shape", ())[1:] != (1,):  # a frame's one column serves all of X's
+        value = by_column(name, value, data.names)
+    penalty = as_array(name, value)
     if penalty.shape in ((), (d,)):
         return per_column(name, value, data)
     if penalty.ndim != 2 or penalty.shape[1] not in (1, d):

@@ -28,6 +28,10 @@ def likelihood_of(params: AnyParams) -> Likelihood:
     return Softmax(len(params.intercept)) if isinstance(params, SoftmaxParams) else Bernoulli()
 
 
+def batch_shape(params: AnyParams) -> tuple[int, ...]:
+    return params.coef.shape[: -2 if isinstance(params, SoftmaxParams) else -1]
+
+
 def linear_predictor(params: AnyParams, X: Any, offset: Array | None = None) -> Array:
     """Logits, (n,) or (K, n)."""
     coef, intercept = replicate(params, beside=X)
