@@ -1,5 +1,6 @@
 """Covariances: against R, and against the mathematics."""
 
+import functools
 import re
 
 import chex
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse
 import scipy.stats
@@ -105,7 +107,7 @@ def test_without_intercept(cov):
 def test_the_scale_of_the_weights(scale):
     weights = WEIGHTS * scale
     fit = jl.fit(X, Y, weights=weights)
-    found = jl.infer(fit, X, Y, weights=weights)
+    found = jl.infer(fit, X, Y, weights=weights, cov="model")
     assert_allclose(found.se * scale**0.5, R_ERRORS["model"][1], rtol=1e-8)
     assert_allclose(infer(fit, X, Y, "HC3", weights=weights).se, R_ERRORS["HC3"][1], rtol=1e-8)
 
@@ -259,7 +261,11 @@ def test_the_order_of_rows_does_not_matter(fit):
     [
         ({"cov": "hc4"}, "cov must be one of"),
         ({"cov": "cluster"}, "needs `clusters`"),
-        ({"clusters": GROUPS}, "would ignore"),
+        ({"cov": "model", "clusters": GROUPS}, "would ignore"),
+        ({"clusters": ["a", "b", " ", "c"] * 8}, r"\[2\] is missing"),
+        ({"clusters": np.array(["a", np.nan] * 16)}, r"\[1\] is missing"),
+        ({"clusters": pl.Series(["a", None] * 16)}, r"\[1\] is missing"),
+        ({"clusters": np.ma.masked_equal(GROUPS, 7)}, r"\[1\] is missing"),
         ({"cov": "cluster", "clusters": GROUPS[1:]}, "one label for each row"),
         ({"cov": "cluster", "clusters": np.zeros(32)}, "only one label"),
         ({"cov": "cluster", "clusters": ["a", "b", np.nan] + ["c"] * 29}, r"\[2\] is missing"),
@@ -281,10 +287,26 @@ def test_fits_that_are_refused():
         jl.infer(batch, X, Y)
     with pytest.raises(ValueError, match="no optimum"):
         jl.infer(batch[1], X, X[:, 0] > 3)
-    with pytest.raises(ValueError, match="'PSI' where the fit has 'GPA'"):
-        jl.infer(jl.fit(FRAME[["GPA", "PSI"]], Y), FRAME[["PSI", "GPA"]], Y)
-    with pytest.raises(ValueError, match="Firth"):
-        jl.profile_intervals(jl.fit(X, Y, firth=True), X, Y)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        jl.infer,
+        jl.fit_statistics,
+        jl.influence,
+        jl.profile_intervals,
+        functools.partial(jl.likelihood_ratio_test, terms="GPA"),
+    ],
+)
+def test_columns_are_found_by_name(check):
+    frame = FRAME[["PSI", "GPA"]]
+    fit = jl.fit(frame, Y)
+    expected = check(fit, frame.to_numpy(), Y)
+    for other in (FRAME.assign(note="text"), pl.DataFrame(FRAME.to_dict("list"))):
+        chex.assert_trees_all_close(check(fit, other, Y), expected, rtol=1e-10)
+    with pytest.raises(ValueError, match="lacks 'PSI'"):
+        check(fit, FRAME[["GPA", "TUCE"]], Y)
 
 
 def test_a_row_of_leverage_one():

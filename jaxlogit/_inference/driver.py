@@ -11,6 +11,7 @@ from jax.custom_batching import custom_vmap
 
 from jaxlogit._boundary import Data, as_data, check_values, is_sparse, is_traced, is_tracing
 from jaxlogit._boundary.model_input import class_count
+from jaxlogit._boundary.names import select_columns
 from jaxlogit._inference.information import Information, Verdict, fit_verdict, measure
 from jaxlogit._per_device import per_device
 from jaxlogit._request import Settings, deliver, make_request, per_column
@@ -49,6 +50,19 @@ REASONS = {
         "A row is fitted exactly by a term of its own (its leverage is 1), so this correction "
         "would divide 0 by 0. Drop or merge that term, or use cov='HC0'."
     ),
+    Verdict.NOT_COUNTS: (
+        "Some weights are not whole numbers, so they are not counts of rows, and a likelihood "
+        "ratio would depend on their scale. For sampling weights, use `conf_int` or `wald_test` of "
+        "`infer(...)`. To take them as counts all the same, pass cov='model'."
+    ),
+    Verdict.SATURATED: (
+        "There are no more rows than terms, so a sandwich covariance has no residuals to go on. "
+        "Pass one row for each sampled unit, or cov='model' to take the weights as counts."
+    ),
+    Verdict.NO_REFIT: (
+        "The fit without these terms found no optimum. Centre columns before taking powers or "
+        "products of them, or use `wald_test`."
+    ),
 }
 
 
@@ -68,13 +82,11 @@ def data_of(fit: Fit, X: Any, y: Any, weights: Any, offset: Any, also: Any = ())
         status, l1, l2 = map(np.asarray, known)
         _raise_unless_sound(fit_verdict(Fit(fit.params, status, None, None, None, l1, l2)))
     n_classes = class_count(fit.params)
+    X = select_columns(X, fit.names)
     data = as_data(X, y, weights, offset, n_classes=n_classes, also=(fit, also), numpy_rows=True)
     d = fit.coef.shape[-1]
     if data.X.shape[1] != d:
         raise ValueError(f"X has {data.X.shape[1]} columns, but the fit was made on {d}.")
-    if fit.names and data.names and fit.names != data.names:
-        given, fitted = next(p for p in zip(data.names, fit.names, strict=True) if p[0] != p[1])
-        raise ValueError(f"X has column {given!r} where the fit has {fitted!r}.")
     if (size := math.prod(fit.coef.shape)) > MOST_COLUMNS:
         raise ValueError(
             f"The covariance of {size:,} coefficients needs matrices of {8 * size**2 / 1e9:,.1f} "

@@ -14,10 +14,11 @@ from jaxlogit._inference.sandwich import (
     clustered_middle,
     robust_middle,
 )
+from jaxlogit._inference.weights import SANDWICH, are_not_counts, has_fractions
 from jaxlogit._params import SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._solver.problem import Problem
-from jaxlogit._xp import Array, namespace
+from jaxlogit._xp import Array, branch, namespace
 
 _KINDS = ("model", *LEVERAGE_POWERS, "cluster")
 
@@ -29,7 +30,7 @@ def infer(
     *,
     weights: Any = None,
     offset: Any = None,
-    cov: str = "model",
+    cov: str | None = None,
     clusters: Any = None,
 ) -> Inference:
     """Standard errors, z, p-values and intervals, for a fit and the data that it was made on.
@@ -46,9 +47,11 @@ def infer(
 
     Args:
         fit: one unpenalised fit: binary, Firth or multinomial.
-        X, y, weights, offset: as they were passed to `fit`.
-        cov: "model", "HC0", "HC1", "HC2", "HC3" or "cluster".
-        clusters: (n,), labels of any kind and in any order, for `cov="cluster"`.
+        X, y, weights, offset: as they were passed to `fit`. A frame's columns are found by name.
+        cov: "model", "HC0", "HC1", "HC2", "HC3" or "cluster". The default is "cluster" if there
+            are clusters; "HC0" if some weight is not a whole number, and so cannot be a count; and
+            otherwise "model". The result's `kind` says which.
+        clusters: (n,), labels of any kind and in any order.
 
     Raises:
         ValueError: the fit is penalised, failed, or is not the optimum of these data.
@@ -56,19 +59,29 @@ def infer(
     data = data_of(fit, X, y, weights, offset, also=clusters if hasattr(clusters, "ndim") else ())
     multinomial = isinstance(fit.params, SoftmaxParams)
     check_covariance(cov, clusters is not None)
-    if multinomial and LEVERAGE_POWERS.get(cov):
+    if cov is None and (clusters is not None or weights is None):
+        cov = default_covariance(clusters is not None, None)
+    if multinomial and cov and LEVERAGE_POWERS.get(cov):
         raise ValueError(
             f"cov={cov!r} needs one leverage for each row, which a multinomial model lacks. "
             "Use 'HC0', 'HC1' or 'cluster'."
         )
     codes, size = (None, 0) if clusters is None else cluster_codes(clusters, len(data.y))
     check_aligned(X=X, y=y, clusters=clusters)
-    estimate, root = run(_covariance, fit, data, fit, codes, settings=(size, cov))
+    estimate, root, sandwich = run(_covariance, fit, data, fit, codes, settings=(size, cov))
     names = term_names(fit.names or data.names, data.X.shape[1])
-    return Inference(estimate, root, names, cov, multinomial)
+    return Inference(estimate, root, names, cov, multinomial, sandwich)
+
+
+def default_covariance(has_clusters: bool, weights: np.ndarray | None) -> str:
+    if has_clusters:
+        return "cluster"
+    return SANDWICH if weights is not None and has_fractions(weights) else "model"
 
 
 def check_covariance(cov: Any, has_clusters: bool) -> None:
+    if cov is None:
+        return
     if not isinstance(cov, str) or cov not in _KINDS:
         raise ValueError(f"cov must be one of {', '.join(map(repr, _KINDS))}, not {cov!r}.")
     if cov == "cluster" and not has_clusters:
@@ -86,18 +99,28 @@ def raw_basis(information: Information) -> Array:
 
 
 def _covariance(
-    _: Problem, information: Information, fit: Fit, codes: Array, size: int, kind: str
-) -> tuple[tuple[Array, Array], Information]:
-    objective, root = information.objective, raw_basis(information)
+    _: Problem, information: Information, fit: Fit, codes: Array, size: int, kind: str | None
+) -> tuple[tuple[Array, Array, Array | None], Information]:
+    """Without a `kind` the weights decide, and a third result says whether for the sandwich."""
+    objective, basis = information.objective, raw_basis(information)
     xp = objective.xp
-    if kind == "model":
-        root = root * xp.sqrt(objective.unit)
-    else:
+
+    def root_for(kind: str) -> tuple[Array, Array]:
+        if kind == "model":
+            return basis * xp.sqrt(objective.unit), information.verdict
         if kind == "cluster":
-            middle, information = clustered_middle(information, codes, size)
+            middle, judged = clustered_middle(information, codes, size)
         else:
-            middle, information = robust_middle(information, kind)
-        root = root @ _square_root(xp.where(information.verdict == Verdict.SOUND, middle, 0))
+            middle, judged = robust_middle(information, kind)
+        middle = xp.where(judged.verdict == Verdict.SOUND, middle, 0)
+        return basis @ _square_root(middle), judged.verdict
+
+    if kind is None:
+        sandwich = are_not_counts(information)
+        root, verdict = branch(sandwich, lambda: root_for(SANDWICH), lambda: root_for("model"))
+    else:
+        sandwich, (root, verdict) = None, root_for(kind)
+    information = information._replace(verdict=verdict)
     estimate, estimated = as_theta(fit), objective.identified.reshape(objective.shape)
     if estimate.ndim == 2:
         information = information.unless(~objective.present[0], Verdict.NO_REFERENCE_CLASS)
@@ -106,7 +129,7 @@ def _covariance(
         xp.where(estimated, estimate, np.nan),
         xp.where(estimated[..., None], root, np.nan),
     )
-    return (estimate, root), information
+    return (estimate, root, sandwich), information
 
 
 def _square_root(matrix: Array) -> Array:

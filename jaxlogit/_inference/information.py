@@ -39,6 +39,9 @@ class Verdict(enum.IntEnum):
     ONE_CLUSTER = 6
     NO_RESIDUAL = 7
     NOTHING_TESTED = 8
+    NOT_COUNTS = 9
+    SATURATED = 10
+    NO_REFIT = 11
 
 
 class Information(NamedTuple):

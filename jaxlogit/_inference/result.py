@@ -15,6 +15,7 @@ from jaxlogit._inference.distributions import (
     two_sided_p,
 )
 from jaxlogit._inference.table import aligned, coefficient_cells
+from jaxlogit._inference.weights import SANDWICH, SANDWICH_NOTE
 from jaxlogit._xp import Array, namespace, with_solver_settings
 
 _SHOWN_TERMS = 40
@@ -34,14 +35,30 @@ class Inference:
         root: the shape of `estimate`, and then one axis over which its products give `cov`.
             Unlike `cov`, it keeps its accuracy when terms are nearly dependent.
         names: of the d + 1 terms.
-        kind: the `cov` that was asked for.
     """
 
     estimate: Array
     root: Array
     names: tuple[str, ...] = field(metadata={"static": True})
-    kind: str = field(metadata={"static": True})
+    _kind: str | None = field(metadata={"static": True})  # None if the weights decided
     _multinomial: bool = field(metadata={"static": True})
+    _sandwich: Array | None = None  # 1 where they decided for the sandwich
+
+    @property
+    def kind(self) -> str | None:
+        """The `cov` that was used. None if traced weights decide it, or a batch has both kinds."""
+        if self._kind or is_traced(self._sandwich) or not hasattr(self._sandwich, "shape"):
+            return self._kind
+        choices = np.asarray(self._sandwich)
+        sandwich, model = (choices == 1).any(), (choices == 0).any()
+        return None if sandwich == model else SANDWICH if sandwich else "model"
+
+    @property
+    def is_sandwich(self) -> Array:
+        """Whether `cov` is a sandwich: also under `jit`, and for each member of a batch."""
+        if self._kind is None:
+            return self._sandwich == 1
+        return namespace(self.root).full(self._batch_shape, self._kind != "model")[()]
 
     @property
     def se(self) -> Array:
@@ -116,6 +133,8 @@ class Inference:
         lines = aligned(coefficient_cells(names[:_SHOWN_TERMS], estimate, se))
         if len(names) > _SHOWN_TERMS:
             lines.append(f"... and {len(names) - _SHOWN_TERMS} more terms")
+        if self._kind is None and self.kind == SANDWICH:
+            lines.append(SANDWICH_NOTE)
         return "\n  ".join([f"Inference(cov={self.kind!r})", *lines])
 
     @property

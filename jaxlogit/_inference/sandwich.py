@@ -8,6 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csc_array
 
+from jaxlogit._boundary import is_traced
+from jaxlogit._boundary.data import as_rows
+from jaxlogit._boundary.labels import as_codes
 from jaxlogit._inference.information import Information, Verdict
 from jaxlogit._inference.rows import Frame, host_blocks, whiten
 from jaxlogit._model.mesh import sums_over_rows
@@ -23,6 +26,7 @@ def robust_middle(information: Information, kind: str) -> tuple[Array, Informati
     width = 2 * objective.n_logits * len(information.theta)
     totals = objective.rows.reduce(reduction, Frame.of(information), width=width)
     middle, n = totals["squares"], totals["count"]
+    information = information.unless(n <= information.n_terms, Verdict.SATURATED)
     if kind == "HC1":
         middle = middle * (n / (n - information.n_terms))
     return middle, information.unless(~objective.xp.isfinite(middle).all(), Verdict.NO_RESIDUAL)
@@ -70,33 +74,9 @@ def _cluster_sums_on_host(
 
 def cluster_codes(clusters: Any, n: int) -> tuple[Array, int]:
     """Number labels of any kind from 0. Also returns a bound on how many there are."""
-    hidden = is_jax(clusters) and (
-        isinstance(clusters, jax.core.Tracer) or not clusters.is_fully_addressable
-    )
-    # NumPy would turn a list's NaN or 1 into text, if there were text beside it.
-    labels = (
-        clusters if hidden else np.asarray(clusters, object if type(clusters) is list else None)
-    )
-    if labels.shape not in ((n,), (n, 1)):
-        raise ValueError(
-            f"clusters has shape {labels.shape}, but must be ({n},) to match X. "
-            "Pass one label for each row."
-        )
-    if hidden:
-        return _device_codes(labels), n
-    labels = labels.reshape(n)
-    if labels.dtype == object:  # labels of mixed types cannot be sorted
-        seen: dict[Any, int] = {}
-        codes = np.array([seen.setdefault(label, len(seen)) for label in labels])
-        missing = np.array([label is None or str(label == label) != "True" for label in seen])
-    else:
-        distinct, codes = np.unique(labels, return_inverse=True)
-        missing = distinct != distinct
-    if missing.any():
-        raise ValueError(
-            f"clusters[{np.argmax(missing[codes])}] is missing. Drop those rows, or label them."
-        )
-    return codes.astype(np.int32), len(missing)
+    if is_jax(clusters) and (is_traced(clusters) or not clusters.is_fully_addressable):
+        return _device_codes(as_rows("clusters", clusters, (n,))), n
+    return as_codes("clusters", clusters, np.ones(n, bool))
 
 
 @jax.jit
