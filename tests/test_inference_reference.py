@@ -76,8 +76,9 @@ def test_marginal_effects(case):
     formula = "y ~ " + " + ".join(f"`{name}`" for name in expected["features"])
     model = jl.fit_formula(formula, frame, weights=data["weights"], offset=data["offset"])
     effects = model.marginal_effects()
-    assert_matches(effects["effect"], expected["ame"])
-    assert_matches(effects["se"], expected["ame_se"])
+    smooth = ~data["X"].isin([0, 1]).all().to_numpy()  # the reference has only derivatives
+    assert_matches(effects["effect"][smooth], np.array(expected["ame"])[smooth])
+    assert_matches(effects["se"][smooth], np.array(expected["ame_se"])[smooth])
 
 
 @pytest.mark.parametrize(

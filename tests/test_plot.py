@@ -140,6 +140,20 @@ def test_coefficients_of_a_formula_show_what_was_not_estimated(ax):
     assert texts(ax.get_yticklabels()) == ["a", "b (not estimated)"]
 
 
+def test_coefficients_of_a_firth_formula_have_its_profile_limits(ax):
+    data = {"y": y, "a": X[:, 0], "b": (X[:, 1] > 1) * y}
+    model = jl.fit_formula("y ~ 0 + a + b", data, firth=True)
+    jl.plot.coefficients(model, ax=ax)
+    limits = np.array(ax.collections[0].get_segments())[..., 0]
+    assert_allclose(limits, model.conf_int(profile=True))
+
+
+def test_a_frames_columns_are_found_by_name(ax, fit):
+    for frame in (FRAME, FRAME[NAMES[::-1]].assign(note="text")):
+        jl.plot.curve(fit, frame, y, feature=NAMES[0], ax=ax)
+    assert_allclose(ax.lines[2].get_data(), ax.lines[0].get_data())
+
+
 def test_coefficients_of_a_bootstrap(ax):
     boot = jl.bootstrap(jax.random.key(0), FRAME, y, draws=8)
     jl.plot.coefficients(boot, terms=[NAMES[2], 0], ax=ax)

@@ -47,13 +47,15 @@ def average_effects(
     bend = variance * tilt @ z
     for name, values in design.variables.items():
         variable = _Variable(design, name)
-        if _is_discrete(design, name):
+        is_category = _is_category(design, name)
+        if is_category or _is_indicator(values):
             moved = z.copy(order="F")
             first, *others = columns.levels_of(values)
             base, base_gradient = mean_at(variable, first, moved)
             for level in others:
                 mean, gradient = mean_at(variable, level, moved)
-                yield Effect(f"{name}: {level} - {first}", mean - base, gradient - base_gradient)
+                label = f"{name}: {level} - {first}" if is_category else name
+                yield Effect(label, mean - base, gradient - base_gradient)
         elif columns.is_number(values):
             change = np.ones((n, 1)) if variable.is_plain else _derivative(variable)
             slope = change @ theta[variable.positions]
@@ -83,7 +85,15 @@ class _Variable:
         return self.design.spec.subset(self.terms)
 
 
-def _is_discrete(design: Design, name: str) -> bool:
+def _is_indicator(values: pd.Series) -> bool:
+    """Numbers that are 0 or 1 have nothing in between, so a derivative would mean nothing."""
+    if not columns.is_number(values):
+        return False
+    zero, one = values == 0, values == 1
+    return zero.any() and one.any() and (zero | one | values.isna()).all()
+
+
+def _is_category(design: Design, name: str) -> bool:
     values = design.variables[name]
     if not columns.is_number(values):
         return values.dtype.kind not in "mM"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxlogit._boundary import as_data, is_tracing
 from jaxlogit._fit import fit_concrete
-from jaxlogit._inference.infer import check_covariance
+from jaxlogit._inference.infer import check_covariance, default_covariance
 from jaxlogit._optional import require
 from jaxlogit._request import Settings, make_request, per_column
 
@@ -36,7 +36,8 @@ def fit_formula(
             number in [0, 1], or counts written as `successes + failures`.
         frame: a pandas or polars DataFrame, or a dict of columns.
         weights, offset, clusters: a column's name, or one value for each row.
-        cov: as in `infer`. The default is "cluster" if there are clusters, and otherwise "model".
+        cov: as in `infer`. The default is "cluster" if there are clusters, "HC0" if some weight is
+            not a whole number, and otherwise "model".
         event: the level whose probability is modelled. The default is the second, as in R.
         firth, l2, l1: as in `fit`.
         context: what names mean that are not columns. The default is the caller's variables.
@@ -49,13 +50,12 @@ def fit_formula(
     from jaxlogit._formula.design import build_design
     from jaxlogit._formula.model import FormulaFit
 
-    if cov is None:
-        cov = "model" if clusters is None else "cluster"
     check_covariance(cov, clusters is not None)
     caller = capture_context(1) if context is None else context
     extras = {"weights": weights, "offset": offset, "clusters": clusters}
     design = build_design(formula, frame, caller or {}, event, **extras)
     data = as_data(design.X, design.response.y, design.weights, design.offset)
+    cov = cov or default_covariance(design.clusters is not None, data.weights)
     l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
     inputs, options = make_request(data, l2, l1, None, Settings(design.has_intercept, firth=firth))
     result = fit_concrete(inputs, options, data)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,17 +14,26 @@ from jaxlogit._boundary import as_array, check_finite
 from jaxlogit._formula import columns
 from jaxlogit._formula.design import Design, read_extra
 from jaxlogit._formula.effects import average_effects
+from jaxlogit._formula.hypotheses import tested_positions
 from jaxlogit._formula.summary import Summary
 from jaxlogit._inference.checks import FitStatistics, fit_statistics, influence
 from jaxlogit._inference.distributions import ChiSquaredTest, interval, two_sided_p
 from jaxlogit._inference.infer import infer
 from jaxlogit._inference.information import as_theta
 from jaxlogit._inference.profile import profile_intervals
-from jaxlogit._inference.ratio import likelihood_ratio_test
-from jaxlogit._inference.result import Inference, term_positions
+from jaxlogit._inference.ratio import likelihood_ratio_test, ratio_statistics
+from jaxlogit._inference.result import Inference
 from jaxlogit._inference.table import coefficient_cells
+from jaxlogit._inference.weights import has_fractions
 from jaxlogit._result import Fit
 from jaxlogit._warn import warn
+
+
+class Aliasing(NamedTuple):
+    """In the fitted rows, `(z / scale) @ null` is 0, where z is `[1, X]`."""
+
+    scale: np.ndarray  # (d + 1,)
+    null: np.ndarray  # (d + 1, aliased terms)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,41 +76,50 @@ class FormulaFit:
     def statistics(self) -> FitStatistics:
         return self._on_data(fit_statistics)
 
-    def summary(self, level: float = 0.95) -> Summary:
-        """The coefficients with their tests and intervals, and the measures of fit."""
+    def summary(self, level: float = 0.95, *, profile: bool | None = None) -> Summary:
+        """The coefficients with their tests and intervals, and the measures of fit.
+
+        `profile` is as in `conf_int`, and chooses the tests too.
+        """
         facts, notes = {"Event": self._design.response.description, "Rows": self._rows}, []
         shown = slice(0 if self.fit.has_intercept else 1, None)
         if self._penalised:
             cells = [["", "estimate"], *([str(k), f"{v:.5g}"] for k, v in self.coef.items())]
             notes.append("No standard errors or p-values: the penalty biases the estimates.")
         else:
-            found = self.inference
+            found, profile, ratios = self.inference, self._uses_profile(profile), None
+            facts["Standard errors"] = self._errors
+            if profile:
+                ratios = self._ratios[shown], self._limits(level)[shown]
+                facts["Tests, intervals"] = self._method(profile)
             cells = coefficient_cells(
-                found.names[shown], found.estimate[shown], found.se[shown], level
+                found.names[shown], found.estimate[shown], found.se[shown], level, ratios
             )
-            facts |= {"Standard errors": self._errors, **_measures(self.statistics)}
+            facts |= _measures(self.statistics, self._sampling_weights)
         if aliased := ", ".join(np.compress(self._aliased, self._names)):
             notes.append(f"Not estimated, because earlier columns explain them: {aliased}.")
         title = "Firth's logistic regression" if self.fit.firth else "Logistic regression"
         return Summary(f"{title}: {self.formula}", facts, cells, notes)
 
-    def conf_int(self, level: float = 0.95, *, profile: bool = False) -> pd.DataFrame:
-        """Intervals for the coefficients: Wald's, or from the profile likelihood."""
-        if profile:
-            self._require_model_errors("A profile interval")
-        limits = (
-            self._on_data(profile_intervals, level=level)
-            if profile
-            else self.inference.conf_int(level)
-        )
-        return self._by_term(low=limits[:, 0], high=limits[:, 1])
+    def conf_int(self, level: float = 0.95, *, profile: bool | None = None) -> pd.DataFrame:
+        """Intervals for the coefficients: Wald's, or from the profile likelihood.
 
-    def odds_ratios(self, level: float = 0.95, *, profile: bool = False) -> pd.DataFrame:
-        """`exp` of each coefficient and of its `conf_int`, and the Wald p-value."""
+        The profile is the default for a Firth fit with `cov="model"`. The table's `columns.name`
+        says which it holds.
+        """
+        profile = self._uses_profile(profile)
+        limits = self._limits(level) if profile else self.inference.conf_int(level)
+        table = self._by_term(low=limits[:, 0], high=limits[:, 1])
+        return table.rename_axis(columns=self._method(profile))
+
+    def odds_ratios(self, level: float = 0.95, *, profile: bool | None = None) -> pd.DataFrame:
+        """`exp` of each coefficient and of its `conf_int`, and the p-value by the same method."""
+        profile = self._uses_profile(profile)
         with np.errstate(over="ignore"):
             table = np.exp(self.conf_int(level, profile=profile))
             table.insert(0, "odds_ratio", np.exp(self.coef))
-        return table.join(self._by_term(p_value=self.inference.p_value))
+        z = np.sqrt(self._ratios) if profile else self.inference.z
+        return table.assign(p_value=two_sided_p(z[-len(table) :]))
 
     def predict(
         self, frame: Any = None, *, level: float = 0.95, offset: Any = None
@@ -122,7 +140,8 @@ class FormulaFit:
         """The weighted mean effect of each variable on the probability, with delta-method errors.
 
         For a number it is the derivative, through every term that uses the variable. For a category
-        or a boolean it is the change from the first level to each other one.
+        it is the change from the first level to each other one, and for a column of 0 and 1, or a
+        boolean, the change from 0 to 1.
         """
         found = list(average_effects(self._design, self._theta, self._warn_if_undetermined))
         se = self._se_of(np.reshape([effect.gradient for effect in found], (-1, len(self._names))))
@@ -145,14 +164,17 @@ class FormulaFit:
         return pd.DataFrame(self._on_data(influence)._asdict(), index=self._design.index)
 
     def wald_test(self, *terms: str) -> ChiSquaredTest:
-        """Test that these terms of the formula, or these columns, are all 0."""
+        """Test that these columns, or these terms and all that contain them, are 0."""
         positions = self._positions(terms)
         return self.inference.wald_test([j for j in positions if not self._aliased[j]] or positions)
 
     def likelihood_ratio_test(self, *terms: str) -> ChiSquaredTest:
-        """Fit the same rows without these terms or columns, and test the rise in deviance."""
+        """Fit again without these columns, or these terms and all that contain them.
+
+        The statistic is the rise in deviance on the same rows: for a Firth fit, the penalised one.
+        """
         self._require_model_errors("A likelihood-ratio test")
-        return self._on_data(likelihood_ratio_test, terms=self._positions(terms))
+        return self._on_data(likelihood_ratio_test, terms=self._positions(terms), cov=self.cov)
 
     def __repr__(self) -> str:
         event = self._design.response.description
@@ -176,18 +198,52 @@ class FormulaFit:
     def _penalised(self) -> bool:
         return self.fit.l1.any() or self.fit.l2.any()
 
-    @property
+    @functools.cached_property
+    def _sampling_weights(self) -> bool:
+        weights = self._design.weights
+        return self.cov != "model" and weights is not None and has_fractions(weights.astype(float))
+
+    @functools.cached_property
+    def _ratios(self) -> np.ndarray:
+        """Each term's likelihood-ratio statistic."""
+        return self._on_data(ratio_statistics)
+
+    @functools.cached_property
+    def _limits_by_level(self) -> dict[float, np.ndarray]:
+        return {}
+
+    def _limits(self, level: float) -> np.ndarray:
+        """Of the profile likelihood."""
+        known = self._limits_by_level
+        if level not in known:
+            known[level] = self._on_data(profile_intervals, level=level, cov=self.cov)
+        return known[level]
+
+    def _uses_profile(self, profile: bool | None) -> bool:
+        if profile is None:
+            return self.fit.firth and self.cov == "model"
+        if profile:
+            self._require_model_errors("A profile interval")
+        return profile
+
+    def _method(self, profile: bool) -> str:
+        if profile:
+            return "profile penalised likelihood" if self.fit.firth else "profile likelihood"
+        return "Wald" if self.cov == "model" else f"Wald ({self.cov})"
+
+    @functools.cached_property
     def _rows(self) -> str:
         text, weights = f"{len(self._design.index):,}", self._design.weights
         if weights is not None:
             text += f", of total weight {weights.sum():,.10g}"
         return text + f" ({self.n_dropped:,} dropped for missing values)" * (self.n_dropped > 0)
 
-    @property
+    @functools.cached_property
     def _errors(self) -> str:
         clusters, weights = self._design.clusters, self._design.weights
         if clusters is None:
-            return "model-based" if self.cov == "model" else f"robust ({self.cov})"
+            kind = "model-based" if self.cov == "model" else f"robust ({self.cov})"
+            return kind + ", for weights that are not whole numbers" * bool(self._sampling_weights)
         return f"{len(set(clusters if weights is None else clusters[weights > 0])):,} clusters"
 
     def _on_data(self, function: Callable[..., Any], **options: Any) -> Any:
@@ -199,18 +255,19 @@ class FormulaFit:
         return pd.DataFrame(values, index=self._names).iloc[0 if self.fit.has_intercept else 1 :]
 
     def _positions(self, terms: tuple[str, ...]) -> list[int]:
-        known = {frozenset(t.split(":")): j for t, j in self._design.term_positions.items()}
-        expanded = [j for term in terms for j in known.get(frozenset(str(term).split(":")), [term])]
-        return term_positions(expanded, self._names)
+        return tested_positions(terms, self._design.term_positions, self._names)
 
     def _se_of(self, combinations: np.ndarray) -> np.ndarray:
         return np.linalg.norm(combinations @ np.nan_to_num(self.inference.root), axis=1)
 
     def _require_model_errors(self, what: str) -> None:
         if self.cov != "model":
+            counts = " To take the weights as counts, though not whole, fit with cov='model'."
             raise ValueError(
                 f"{what} assumes that the model is right and the rows independent, but this fit "
                 f"has cov={self.cov!r}. Use the Wald form, which follows `cov`."
+                + counts
+                * bool(self._sampling_weights)
             )
 
     def _rows_to_predict(self, frame: Any, offset: Any) -> tuple[np.ndarray, Any, pd.Index]:
@@ -233,24 +290,31 @@ class FormulaFit:
 
     def _warn_if_undetermined(self, z: np.ndarray) -> None:
         """Rows that break the relation between aliased and other columns, as an empty cell does."""
-        aliased, design = self._aliased, self._design
-        if not aliased.any():
-            return
-        fitted = np.column_stack([np.ones(len(design.X)), design.X])
-        fitted = fitted if design.weights is None else fitted[design.weights > 0]
-        used = ~aliased & np.r_[self.fit.has_intercept, ~self.fit.aliased]
-        scale = abs(fitted).max(axis=0)
-        scale[scale == 0] = 1
-        fitted, z = fitted / scale, z / scale
-        relation = np.linalg.lstsq(fitted[:, used], fitted[:, aliased])[0]
-        if (abs(z[:, used] @ relation - z[:, aliased]) > 1e-6).any():
+        if (
+            self._aliased.any()
+            and (abs(z / self._aliasing.scale @ self._aliasing.null) > 1e-6).any()
+        ):
             warn(
                 "Some of these values depend on aliased terms, which the data do not determine "
                 "and which are taken as 0. Look for a combination of levels with no rows."
             )
 
+    @functools.cached_property
+    def _aliasing(self) -> Aliasing:
+        aliased, design = self._aliased, self._design
+        fitted = np.column_stack([np.ones(len(design.X)), design.X])
+        fitted = fitted if design.weights is None else fitted[design.weights > 0]
+        used = ~aliased & np.r_[self.fit.has_intercept, ~self.fit.aliased]
+        scale = abs(fitted).max(axis=0)
+        scale[scale == 0] = 1
+        fitted, null = fitted / scale, -np.eye(len(scale))[:, aliased]
+        null[used] = np.linalg.lstsq(fitted[:, used], fitted[:, aliased])[0]
+        return Aliasing(scale, null)
 
-def _measures(found: FitStatistics) -> dict[str, str]:
+
+def _measures(found: FitStatistics, sampling_weights: bool) -> dict[str, str]:
+    if sampling_weights:  # the other measures grow with their scale, which is arbitrary
+        return {"McFadden's R^2": f"{found.mcfadden_r2:.4f}"}
     aic = f"{found.aic:.2f}"
     if found.binomial_aic != found.aic:
         aic += f" ({found.binomial_aic:.2f} with binomial coefficients)"

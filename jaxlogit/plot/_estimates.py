@@ -33,13 +33,15 @@ def coefficients(
     """Each estimate with its interval, one to a row.
 
     Args:
-        result: from `infer`, `bootstrap` or `fit_formula`.
+        result: from `infer`, `bootstrap` or `fit_formula`. The intervals are its `conf_int`.
         terms: names, or positions with the intercept at 0. The default is all but the intercept.
         odds_ratios: draw `exp` of everything, on a log scale.
     """
-    result = getattr(result, "inference", result)
+    model, result = result, getattr(result, "inference", result)
     expect("result", result, Inference | Bootstrap, "`infer`, `bootstrap` or `fit_formula`")
-    estimate, limits = np.asarray(result.estimate), np.asarray(result.conf_int(level))
+    estimate, limits = np.asarray(result.estimate), np.asarray(model.conf_int(level))
+    if len(limits) < len(estimate):  # a formula model's table may have no row for the intercept
+        limits = np.vstack([[np.nan, np.nan], limits])
     if isinstance(result, Inference):
         names, is_batch, classes = result.names, bool(result._batch_shape), "{1} vs 0: "
     else:

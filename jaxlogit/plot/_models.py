@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from jaxlogit._boundary import Data, as_array, as_data, check_aligned, check_values, is_sparse
 from jaxlogit._boundary.model_input import as_params, class_count
+from jaxlogit._boundary.names import select_columns
 from jaxlogit._functions import logits, predict_proba, sigmoid
 from jaxlogit._inference.distributions import critical_value, interval
 from jaxlogit._inference.result import Inference, term_names
@@ -173,13 +174,13 @@ def calibration(
 
 
 def _model_and_data(model: Any, X: Any, y: Any) -> tuple[AnyParams, Data]:
-    params = jax.device_get(as_params("model", model.params if isinstance(model, Fit) else model))
+    params = jax.device_get(as_params("model", model))
     if np.isnan(params.coef).any() or np.isnan(params.intercept).any():
         raise ValueError("The parameters are NaN, which marks a failed fit: look at its `status`.")
-    data = _on_host(X, y, n_classes=class_count(params))
+    data = _on_host(select_columns(X, params.names), y, n_classes=class_count(params))
     if (d := params.coef.shape[-1]) != data.X.shape[1]:
         raise ValueError(f"X has {data.X.shape[1]} columns, but the model has {d}.")
-    return params, data
+    return params, data._replace(names=params.names or data.names)
 
 
 def _on_host(X: Any, y: Any, weights: Any = None, n_classes: int | None = None) -> Data:
