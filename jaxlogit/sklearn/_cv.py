@@ -1,23 +1,22 @@
 """The estimator that chooses its penalty by cross-validation."""
 
-from numbers import Integral
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import sklearn
-from scipy.special import log_softmax
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn import get_config
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
-from jaxlogit._experiments.cross_validation import CrossValidation, cross_validate
-from jaxlogit._experiments.grids import check_grid_length
 from jaxlogit._xp import Array
-from jaxlogit.sklearn._base import UNSET, LogisticClassifier, is_changed, reciprocal, solve
+from jaxlogit.sklearn._arguments import is_unset, read_grids, reciprocal
+from jaxlogit.sklearn._base import LogisticClassifier
+from jaxlogit.sklearn._scoring import score_fold
 from jaxlogit.sklearn._single import LogisticRegression
+from jaxlogit.sklearn._task import Fold, Task, solve, solve_folds
 
-_GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
-_BEFORE_1_10 = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 10)
+type Metadata = dict[str, Any]
 
 
 class LogisticRegressionCV(LogisticClassifier):
@@ -25,13 +24,13 @@ class LogisticRegressionCV(LogisticClassifier):
 
     Args:
         alphas, Cs: the G strengths to try, or their inverses; set one of them. An integer asks
-            for that many between 1e-4 and 1e4. One that fails in some fold cannot win.
-        l1_ratios: the R shares of L1 to try. None is ridge.
+            for that many between 1e-4 and 1e4.
+        l1_ratios: the R shares of L1 to try.
         cv: a number of stratified folds (for None, up to 5), a splitter, or (train, test) pairs.
-        scoring: a scorer or its name; None is accuracy. It sees labels as indices of `classes_`.
+        scoring: a scorer or its name; None is accuracy. A score of NaN cannot win.
         refit: refit on all rows at the best mean score. If False, average each fold's best fit.
-        use_legacy_attributes: shape the attributes as before scikit-learn 1.10. None follows the
-            installed version.
+        use_legacy_attributes: must be False.
+        n_jobs: checked, with no effect.
 
     The other arguments are those of `LogisticRegression`.
 
@@ -42,34 +41,22 @@ class LogisticRegressionCV(LogisticClassifier):
         coefs_paths_: (F, R, G, K, d + 1), with the intercept last; K is 1 for two classes.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **LogisticClassifier._parameter_constraints,
-        "penalty": [StrOptions({"auto", "l1", "l2", "elasticnet"}), UNSET],
-        "alphas": _GRID,
-        "Cs": [*_GRID, UNSET],
-        "l1_ratios": ["array-like", None, UNSET],
-        "cv": ["cv_object"],
-        "scoring": [StrOptions(set(get_scorer_names())), callable, None, UNSET],
-        "refit": ["boolean"],
-        "use_legacy_attributes": ["boolean", None, UNSET],
-    }
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    # The scorer's request decides whether `score` gets weights.
+    __metadata_request__score: ClassVar[Metadata] = {"sample_weight": UNUSED}
 
     def __init__(
         self,
         *,
         alphas: Any = 10,
-        Cs: Any = 10,
-        l1_ratios: Any = None,
-        penalty: str = "auto",
+        Cs: Any = None,
+        l1_ratios: Any = (0.0,),
         cv: Any = None,
         scoring: Any = None,
         refit: bool = True,
         fit_intercept: bool = True,
         class_weight: Any = None,
-        use_legacy_attributes: bool | None = None,
+        use_legacy_attributes: bool = False,
         tol: float = 1e-4,
-        multi_class: str = "auto",
         solver: str = "auto",
         dual: bool = False,
         intercept_scaling: float = 1,
@@ -81,7 +68,6 @@ class LogisticRegressionCV(LogisticClassifier):
         self.alphas = alphas
         self.Cs = Cs
         self.l1_ratios = l1_ratios
-        self.penalty = penalty
         self.cv = cv
         self.scoring = scoring
         self.refit = refit
@@ -89,7 +75,6 @@ class LogisticRegressionCV(LogisticClassifier):
         self.class_weight = class_weight
         self.use_legacy_attributes = use_legacy_attributes
         self.tol = tol
-        self.multi_class = multi_class
         self.solver = solver
         self.dual = dual
         self.intercept_scaling = intercept_scaling
@@ -98,146 +83,116 @@ class LogisticRegressionCV(LogisticClassifier):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit X (n, d) to labels y (n,). Weights count in the scores; `groups` goes to `cv`."""
-        X, labels, sample_weight = self._encode(X, y, sample_weight)
-        binary = len(self.classes_) == 2
-        if self.multi_class == ("multinomial" if binary else "ovr"):
-            raise ValueError(
-                f"multi_class={self.multi_class!r} is not supported for {len(self.classes_)} "
-                "classes. Leave it out; for one-vs-rest, wrap this in OneVsRestClassifier."
-            )
-        self.alphas_, self.Cs_ = self._grids()
-        self.l1_ratios_ = self._l1_ratios("l1_ratios", self.l1_ratios)
-        weights = self._weights(labels, sample_weight)
-        options = self._options(X, None if binary else len(self.classes_))
-        options["weights"] = weights
-        scored = sample_weight if _BEFORE_1_10 else weights  # as the installed version does
-        cv = int(np.clip(np.bincount(labels).max(), 2, 5)) if self.cv is None else self.cv
-        folds = list(check_cv(cv, labels, classifier=True).split(X, labels, groups))
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Fit X (n, d) to labels y (n,). Weights, times the class weights, count in the scores.
 
-        searches = []
-        for ratio in self.l1_ratios_:
-            l1_grid, l2_grid = ratio * self.alphas_, (1 - ratio) * self.alphas_
-            grids: Any = {"l1_grid": l1_grid if ratio else None, "l2_grid": l2_grid}
-            search = cross_validate(None, X, labels, folds=folds, **grids, **options)
-            scores = self._fold_scores(search, X, labels, scored, folds)
-            searches.append(
-                (_terms(search.fold_fits.params, binary), scores, search.fold_fits.n_steps)
-            )
-        stacked: list[Array] = [np.stack(part, axis=1) for part in zip(*searches, strict=True)]
-        paths, self.scores_, self.n_iter_ = stacked
+        `params` go to `cv` and `scoring` by metadata routing. `groups` needs no routing.
+        """
+        task = self._encode(X, y, sample_weight)
+        self.alphas_, self.Cs_ = read_grids(self.alphas, self.Cs)
+        self.l1_ratios_ = np.array(self.l1_ratios, float)
+        for_splitter, for_scorer = self._route("fit", task.weights, params)
+        folds = self._folds(task, for_splitter)
 
-        ratios, points = self._winners()
-        self.l1_ratio_ = float(self.l1_ratios_[ratios].mean())
-        self.alpha_, self.C_ = float(self.alphas_[points].mean()), float(self.Cs_[points].mean())
-        if self.refit:
-            terms = _terms(solve(X, labels, self.alpha_, self.l1_ratio_, **options)[0], binary)
-        else:
-            terms = paths[np.arange(len(folds)), ratios, points].mean(axis=0)
-        self.coef_, self.intercept_ = terms[:, :-1], terms[:, -1]
+        searches = [solve_folds(task, folds, self.alphas_, ratio) for ratio in self.l1_ratios_]
+        paths, self.n_iter_ = (np.stack(part, axis=1) for part in zip(*searches, strict=True))
         self.coefs_paths_ = paths if self.fit_intercept else paths[..., :-1]
-        legacy = self.use_legacy_attributes
-        if legacy if isinstance(legacy, bool | np.bool_) else _BEFORE_1_10:
-            self._use_legacy_shapes()
+        scores = [
+            score_fold(self._scoring, list(self._models(path)), task, test, for_scorer)
+            for path, (_, test) in zip(paths, folds, strict=True)
+        ]
+        self.scores_ = np.array(scores, float).reshape(self.n_iter_.shape)
+
+        self._choose(task, folds, paths)
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The score that `scoring` names."""
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return get_scorer(self._scoring)(self, X, y, **weights)
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+        """The score that `scoring` names. `params` go to it by metadata routing."""
+        _, for_scorer = self._route("score", sample_weight, params)
+        return get_scorer(self._scoring)(self, X, y, **for_scorer)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """`fit` feeds the splitter and the scorer, and `score` feeds the scorer."""
+        router = MetadataRouter(owner=self).add_self_request(self)
+        router.add(splitter=self.cv, method_mapping=_calls("split", "fit"))
+        router.add(scorer=get_scorer(self._scoring), method_mapping=_calls("score", "fit", "score"))
+        return router
 
     @property
     def _scoring(self) -> Any:
-        return "accuracy" if self.scoring in (None, "warn") else self.scoring
+        return "accuracy" if is_unset(self.scoring) else self.scoring
 
-    def _grids(self) -> tuple[Array, Array]:
-        inverse = is_changed(self.Cs, 10)
-        if inverse and is_changed(self.alphas, 10):
-            raise ValueError("Set alphas or Cs, not both.")
-        name, given = ("Cs", self.Cs) if inverse else ("alphas", self.alphas)
-        if isinstance(given, Integral):
-            check_grid_length(int(given))
-            return np.logspace(4, -4, int(given)), np.logspace(-4, 4, int(given))
-        grid = np.array(given, float)
-        alphas, Cs = (reciprocal(grid), grid) if inverse else (grid, reciprocal(grid))
-        if grid.ndim != 1 or not (grid.size and ((alphas >= 0) & (Cs > 0)).all()):
-            raise ValueError(f"{name} must be a list of positive numbers, not {given!r}.")
-        return alphas, Cs
-
-    def _fold_scores(
-        self, search: CrossValidation, X: Array, labels: Array, weights: Array, folds: list[Any]
-    ) -> Array:
-        """(F, G), with NaN where the fit failed."""
-        fits = search.fold_fits
-        terms = _terms(fits.params, len(self.classes_) == 2)
-        scores = np.full(fits.status.shape, np.nan)
-        quick = isinstance(self._scoring, str) and _QUICK_SCORERS.get(self._scoring)
-        scorer = quick or get_scorer(self._scoring)
-        model = LogisticRegression()
-        model.classes_ = np.arange(len(self.classes_))
-        for fold, (_, test) in enumerate(folds):
-            x, y = X[test], labels[test]
-            held = {} if weights is None else {"sample_weight": weights[test]}
-            for point in np.flatnonzero(fits.converged[fold]):
-                model.coef_, model.intercept_ = (
-                    terms[fold, point, :, :-1],
-                    terms[fold, point, :, -1],
-                )
-                scores[fold, point] = scorer(model, x, y, **held)
-        return scores
-
-    def _winners(self) -> tuple[Array, Array]:
-        """Positions in the grids: the best on average, or without `refit` the best of each fold."""
-        scores = self.scores_.sum(axis=0, keepdims=True) if self.refit else self.scores_
-        if np.isnan(scores).all(axis=(1, 2)).any():
+    def _route(self, method: str, weights: Any, params: Metadata) -> tuple[Metadata, Metadata]:
+        """The splitter's keywords, and the scorer's."""
+        weighted = {} if weights is None else {"sample_weight": weights}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **weighted, **params)
+            return routed.splitter.get("split", {}), routed.scorer.score
+        if extra := sorted(params.keys() - ({"groups"} if method == "fit" else set())):
             raise ValueError(
-                "Every penalty has a score of NaN in some fold. Check that each fold holds out "
-                "rows of positive weight, and of the classes that `scoring` needs."
+                f"Passing {extra} to {method} is only supported if enable_metadata_routing=True. "
+                "Call sklearn.set_config(enable_metadata_routing=True), or leave them out."
+            )
+        return params, weighted
+
+    def _folds(self, task: Task, metadata: Metadata) -> list[Fold]:
+        cv = int(np.clip(np.bincount(task.labels).max(), 2, 5)) if self.cv is None else self.cv
+        splits = check_cv(cv, task.labels, classifier=True).split(task.X, task.labels, **metadata)
+        rows = np.arange(len(task.labels))  # a splitter may give masks or lists
+        folds = [(rows[train], rows[test]) for train, test in splits]
+        if not folds:
+            raise ValueError("cv gave no folds. A generator is used up by one fit: pass a list.")
+        return folds
+
+    def _models(self, path: Array) -> Iterator[LogisticRegression]:
+        """An estimator for each point of a fold's (R, G) grid, as its scorer would expect it."""
+        for ratio, point in np.ndindex(path.shape[:2]):
+            model = LogisticRegression(
+                alpha=self.alphas_[point],
+                C=None if is_unset(self.Cs) else self.Cs_[point],
+                l1_ratio=float(self.l1_ratios_[ratio]),
+                fit_intercept=self.fit_intercept,
+                class_weight=self.class_weight,
+                tol=self.tol,
+            )
+            model.classes_, model.n_features_in_ = self.classes_, self.n_features_in_
+            model._set_terms(path[ratio, point])
+            yield model
+
+    def _choose(self, task: Task, folds: list[Fold], paths: Array) -> None:
+        """Set the penalty and the model: the best on average, or the average of the folds' best."""
+        # A fold that no model can score, as by AUC on a single class, has no say.
+        voters = np.flatnonzero(~np.isnan(self.scores_).all(axis=(1, 2)))
+        # One that lacks a class gives it an intercept so low that it would swamp the average.
+        averaged = [] if self.refit else [f for f in voters if _has_every_class(task, folds[f])]
+        scores = self.scores_[averaged] if averaged else self.scores_[voters].sum(axis=0)[None]
+        if not len(voters) or np.isnan(scores).all():
+            raise ValueError(
+                "Every penalty has a score of NaN in some fold. Check that the folds of cv hold "
+                "out rows of positive weight, and of the classes that `scoring` needs."
             )
         best = np.nanargmax(scores.swapaxes(1, 2).reshape(len(scores), -1), axis=1)
-        return best % len(self.l1_ratios_), best // len(self.l1_ratios_)
+        points, ratios = np.divmod(best, len(self.l1_ratios_))
 
-    def _use_legacy_shapes(self) -> None:
-        def by_point(values: Array) -> Array:
-            has_ratios = not (self.l1_ratios is None or isinstance(self.l1_ratios, str))
-            return values.swapaxes(1, 2) if has_ratios else values[:, 0]
-
-        classes = self.classes_[-len(self.coef_) :]
-        paths = np.moveaxis(self.coefs_paths_, -2, 0)
-        self.coefs_paths_ = dict(zip(classes, map(by_point, paths), strict=True))
-        self.scores_ = dict.fromkeys(classes, by_point(self.scores_))
-        self.n_iter_ = by_point(self.n_iter_)[None]
-        for name in ("alpha_", "C_", "l1_ratio_"):
-            setattr(self, name, np.full(len(classes), getattr(self, name)))
-
-
-def _terms(params: Any, binary: bool) -> Array:
-    """(..., K, d + 1), with the intercept last."""
-    terms = np.concatenate([params.coef, params.intercept[..., None]], axis=-1)
-    return terms[..., None, :] if binary else terms
+        self.l1_ratio_ = float(self.l1_ratios_[ratios].mean())
+        if is_unset(self.Cs):
+            self.alpha_ = float(self.alphas_[points].mean())
+            self.C_ = float(reciprocal(self.alpha_))
+        else:
+            self.C_ = float(self.Cs_[points].mean())
+            self.alpha_ = 1 / self.C_
+        if averaged:
+            self._set_terms(paths[averaged, ratios, points].mean(axis=0))
+        else:
+            self._set_terms(solve(task, self.alpha_, self.l1_ratio_)[0])
 
 
-def _mean(values: Array, weights: Array | None) -> float:
-    return np.average(values, weights=weights) if weights is None or weights.any() else np.nan
+def _has_every_class(task: Task, fold: Fold) -> bool:
+    return np.array_equal(task.on_rows(fold[0]).fitted_classes(), task.fitted_classes())
 
 
-def _logits(model: LogisticRegression, X: Array) -> Array:
-    eta = X @ model.coef_.T + model.intercept_
-    return eta if eta.shape[1] > 1 else np.hstack([np.zeros_like(eta), eta])
-
-
-def _accuracy(model: LogisticRegression, X: Array, y: Array, sample_weight: Array = None) -> float:
-    return _mean(_logits(model, X).argmax(axis=1) == y, sample_weight)
-
-
-def _log_score(model: LogisticRegression, X: Array, y: Array, sample_weight: Array = None) -> float:
-    """Rows of a class that the fold did not train on are left out."""
-    scores = log_softmax(_logits(model, X), axis=1)[np.arange(len(y)), y]
-    known = np.isfinite(scores)
-    weights = known if sample_weight is None else known * sample_weight
-    return _mean(np.where(known, scores, 0), weights)
-
-
-# In scikit-learn's own scorers, the checks of the input would cost more than small fits do.
-_QUICK_SCORERS = {"accuracy": _accuracy, "neg_log_loss": _log_score}
+def _calls(callee: str, *callers: str) -> MethodMapping:
+    mapping = MethodMapping()
+    for caller in callers:
+        mapping.add(caller=caller, callee=callee)
+    return mapping
