@@ -22,6 +22,7 @@ from jaxlogit._xp import Array
 
 _MOST_ROUNDS = 60
 _LAST_STEP = 1e-5  # in standard errors; Newton's method leaves far less
+_LOWER = 1e-4  # minima that differ by less count as one
 
 
 def profile_intervals(
@@ -69,16 +70,32 @@ def _limits(
     return limits, information
 
 
-@np.errstate(all="ignore")
 def _distances(surface: Surface, directions: np.ndarray, critical: float) -> np.ndarray:
-    """How far along each unit vector, (B, k), the profile deviance rises by `critical**2`.
+    """How far along each unit vector, (B, k), the profile deviance rises by `critical**2`."""
+    ends, goal = _roots(surface, directions, critical * directions, critical), critical**2 / 2
+    doubtful = np.arange(len(ends) if surface.has_valleys else 0)
+    while len(doubtful):  # a lower valley leads further out
+        other = surface.least_from_null(ends[doubtful], directions[doubtful, :, None], goal)
+        lower = other.value < goal - _LOWER
+        doubtful, starts = doubtful[lower], other.position[lower]
+        found = _roots(surface, directions[doubtful], starts, critical)
+        further = np.vecdot(found - ends[doubtful], directions[doubtful]) > _LAST_STEP
+        doubtful = doubtful[further]
+        ends[doubtful] = found[further]
+    return np.vecdot(ends, directions)
+
+
+@np.errstate(all="ignore")
+def _roots(
+    surface: Surface, directions: np.ndarray, position: np.ndarray, critical: float
+) -> np.ndarray:
+    """(B, k): follow the valley of each `position` to where the deviance is `critical**2`.
 
     This is Newton's method on the deviance's square root, which is nearly straight. Firth's profile
     need not be convex, so each move is limited, and more so after one that passed the root.
     """
-    found, active = np.full(len(directions), np.nan), np.arange(len(directions))
-    position, last = critical * directions, np.zeros(len(directions))
-    known, limit = 0 * position, last + critical
+    found, active = np.full(position.shape, np.nan), np.arange(len(position))
+    known, last, limit = 0 * position, np.zeros(len(active)), np.full(len(active), critical)
     for _ in range(_MOST_ROUNDS):
         held = directions[:, :, None]
         points = surface.least(position, held, goal=critical**2 / 2)
@@ -86,7 +103,7 @@ def _distances(surface: Surface, directions: np.ndarray, critical: float) -> np.
         root, slope = np.sqrt(2 * points.value.clip(0)), np.vecdot(points.gradient, directions)
         step = (critical - root) * np.where((slope > 0) & (root > 0), root / slope, np.inf)
         done = abs(step) < _LAST_STEP + surface.noise
-        found[active[done]] = (distance + step)[done]
+        found[active[done]] = (points.position + step[:, None] * directions)[done]
         if done.all():
             break
         limit = np.where(step * last < 0, abs(last) / 2, np.maximum(limit, 1.5 * abs(last)))

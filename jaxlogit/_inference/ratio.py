@@ -118,8 +118,6 @@ def _statistics(surface: Surface, held: np.ndarray) -> np.ndarray:
     """Twice the least rise at which the combinations of terms in `held`, (B, k, m), are 0."""
     nearest = np.matvec(held, surface.null @ held)
     rises = surface.least(nearest, held).value
-    # Firth's objective may have several minima, and the nearest point may be too far out to start.
-    again = np.isnan(rises) | surface.firth
-    nulls = np.broadcast_to(surface.null, nearest[again].shape)
-    rises[again] = np.fmin(rises[again], surface.least(nulls, held[again]).value)
+    again = np.isnan(rises) | surface.has_valleys  # the first start may be too far out to evaluate
+    rises[again] = np.fmin(rises[again], surface.least_from_null(nearest[again], held[again]).value)
     return 2 * rises.clip(0)

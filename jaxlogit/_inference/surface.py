@@ -27,6 +27,7 @@ _LAST_GAIN = 1e-11
 _MOST_NOISE = 1e-4  # in a log-likelihood; beyond it, a search fails rather than guesses
 _SHORT_STEP = 0.3  # over which the curvature stays much the same
 _JITTER = 1e-13
+_HARMLESS_LEVERAGE = 0.1  # the penalty's share of the curvature is about the leverage
 
 
 class Points(NamedTuple):
@@ -50,13 +51,17 @@ class Surface:
         estimate, se: (d + 1,), in the caller's units.
         axes: (d + 1, k), unit vectors. At a position u, the terms are `estimate + se * (axes @ u)`.
         null: the position at which all terms are 0.
+        has_valleys: whether Firth's penalty may be strong enough to make several local minima.
     """
 
     def __init__(self, information: Information) -> None:
         objective = information.objective
         data, scale = objective.rows.data, np.sqrt(objective.unit)
         self.estimated, self.firth = objective.identified, objective.options.firth
-        z, eta = map_rows(lambda rows: (rows.z[:, self.estimated] * scale, rows.eta), information)
+        z, eta, leverage = map_rows(
+            lambda rows: (rows.z[:, self.estimated] * scale, rows.eta, rows.leverage), information
+        )
+        self.has_valleys = self.firth and leverage.max() > _HARMLESS_LEVERAGE
         self._counted = counted = data.counted()
         self._z, self._eta, self._y = (
             np.ascontiguousarray(z[counted].T),
@@ -118,6 +123,13 @@ class Surface:
             trust[active] = np.minimum(trust[active] * np.where(better, 4, 0.25), 1)
         points.value[~settled] = np.nan
         return points
+
+    def least_from_null(
+        self, positions: np.ndarray, held: np.ndarray, goal: float | None = None
+    ) -> Points:
+        """`least`, starting with the free terms near 0 and the held ones as in `positions`."""
+        moves = np.matvec(held, np.vecmat(positions - self.null, held))
+        return self.least(self.null + moves, held, goal)
 
     def _at(self, positions: np.ndarray) -> Points:
         (count, k), n = positions.shape, len(self._y)
