@@ -1,80 +1,140 @@
-"""Take the columns that a formula uses from a pandas or polars frame, in plain dtypes."""
+"""Take the columns that a formula uses from any frame that narwhals reads, in plain dtypes."""
 
+import collections
+import difflib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-_SMALL_INTEGER = 2**10  # its sixth power fits in int64
+from jaxlogit._boundary import check_aligned
+from jaxlogit._formula.code import quoting_advice
 
 
-def as_table(frame: Any) -> Any:
-    """A pandas or polars frame. A mapping of columns becomes a pandas one."""
-    if isinstance(frame, Mapping):
-        return pd.DataFrame(frame)
-    if not (isinstance(frame, pd.DataFrame) or hasattr(frame, "get_column")):
-        raise TypeError(
-            "frame must be a pandas or polars DataFrame, or a dict of columns, "
-            f"not a {type(frame).__name__}."
-        )
-    return frame
+class Column(NamedTuple):
+    """Values by position, with NaN for gaps. Text is held as a categorical, which is quicker."""
+
+    values: pd.Series
+    is_text: bool = False
 
 
-def index_of(table: Any) -> pd.Index:
-    return table.index if isinstance(table, pd.DataFrame) else pd.RangeIndex(len(table))
+class Table:
+    """The caller's frame, with text for the names of its columns."""
+
+    def __init__(self, frame: Any) -> None:
+        native = pd.DataFrame(frame) if isinstance(frame, Mapping) else frame
+        try:
+            found, names = nw.from_native(native, pass_through=True), None
+        except nw.exceptions.DuplicateError:  # which matters only if the formula uses one
+            found, names = _without_twins(native)
+        if not isinstance(found, nw.DataFrame | nw.LazyFrame):
+            raise TypeError(
+                "frame must be a data frame (pandas, polars or pyarrow) or a dict of columns, "
+                f"not a {type(frame).__name__}."
+            )
+        self._frame = found.collect() if isinstance(found, nw.LazyFrame) else found
+        self._keys = {str(key): key for key in self._frame.columns}
+        self.names = collections.Counter(map(str, names or self._frame.columns))
+        index = nw.maybe_get_index(self._frame)
+        self.index = pd.RangeIndex(len(self._frame)) if index is None else index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, name: str, formula: str = "") -> Column:
+        if name not in self.names:
+            raise ValueError(f"The frame has no column {name!r}. {self._advice(name, formula)}")
+        if self.names[name] > 1:
+            raise ValueError(f"The frame has several columns named {name!r}. Rename all but one.")
+        return as_column(self._frame.get_column(self._keys[name]))
+
+    def read(self, argument: str, value: Any) -> Column:
+        """An argument that is a column's name, a number, or one value for each row."""
+        if isinstance(value, str):
+            return self.take(value)
+        if np.ndim(value) == 0:
+            value = np.full(len(self), value)
+        if np.shape(value) != (len(self),):
+            raise ValueError(
+                f"{argument} has shape {np.shape(value)}, but the frame has {len(self)} rows. "
+                "Pass a column's name, or one value for each row."
+            )
+        check_aligned(**{"frame": self._frame.to_native(), argument: value})
+        return as_column(value)
+
+    def _advice(self, name: str, formula: str) -> str:
+        names = list(self.names)
+        listed = f"Its columns are {listing(names)}."
+        if padded := [column for column in names if column.strip() == name]:
+            return f"It has {padded[0]!r}. Strip the spaces from the names of its columns."
+        if advice := quoting_advice(formula, [column for column in names if name in column]):
+            return advice
+        for mark in ";\t|,\r":
+            joined = (column.replace('"', "") for column in names if mark in column)
+            if any(name in map(str.strip, column.split(mark)) for column in joined):
+                role = "line ending" if mark == "\r" else "separator"
+                return f"{listed} Read the file with the {role} {mark!r}."
+        plain = {column.strip().casefold(): column for column in names}
+        if close := difflib.get_close_matches(name.strip().casefold(), plain, 1, 0.8):
+            return f"Did you mean {plain[close[0]]!r}? {listed}"
+        if len(names) == 1 or any(c.startswith(("Unnamed: ", "_duplicated_")) for c in names[1:]):
+            return f"{listed} If the file has lines above its headings, skip them when reading it."
+        return listed
 
 
-def take(table: Any, name: str) -> pd.Series:
-    if name not in table.columns:
-        known = ", ".join(map(repr, list(table.columns)[:20]))
-        raise ValueError(f"The frame has no column {name!r}. Its columns are {known}.")
-    column = table[name]
-    if isinstance(column, pd.DataFrame):
-        raise ValueError(f"The frame has several columns named {name!r}. Rename all but one.")
-    return as_series(column)
+def _without_twins(frame: Any) -> tuple[Any, list[Any]]:
+    if not isinstance(frame, pd.DataFrame):
+        raise ValueError("The frame has several columns of one name. Rename all but one.") from None
+    return nw.from_native(frame.loc[:, ~frame.columns.duplicated()]), list(frame.columns)
 
 
-def as_series(values: Any) -> pd.Series:
-    """Indexed by position. Missing values are NaN, and floats are float64."""
-    if isinstance(values, pd.Series):
-        series = values.reset_index(drop=True)
-    elif type(getattr(values, "dtype", None)).__name__ == "Enum":  # polars' ordered levels
-        series = pd.Series(pd.Categorical(values.to_list(), values.dtype.categories.to_list()))
-    else:
-        series = pd.Series(
-            values if isinstance(values, list | pd.Categorical) else np.asarray(values)
-        )
+def as_column(values: Any) -> Column:
+    """Numbers are float64, or int64 or bool if they have no gaps. Blank text is a gap."""
+    series = _as_pandas(values)
     dtype = series.dtype
-    if isinstance(dtype, pd.CategoricalDtype) or dtype in (np.float64, np.bool_):
-        return series
-    if dtype.kind in "mM":
-        return series
+    if isinstance(dtype, pd.CategoricalDtype):
+        blank = [x for x in dtype.categories.tolist() if isinstance(x, str) and not x.strip()]
+        return Column(series.cat.remove_categories(blank) if blank else series)
+    if dtype in (np.float64, np.int64, np.bool_) or dtype.kind in "mM":
+        return Column(series)
     kind = pd.api.types.infer_dtype(series, skipna=True)
-    if kind in ("floating", "mixed-integer-float", "decimal"):
-        return pd.Series(series.to_numpy(np.float64, na_value=np.nan))
-    if kind in ("integer", "boolean") and not series.hasnans:
-        return series.astype(np.int64 if kind == "integer" else bool)
-    if kind == "integer":
-        return pd.Series(series.to_numpy(np.float64, na_value=np.nan))
-    return pd.Series(series.to_numpy(object, na_value=np.nan), dtype=object)
+    if kind == "boolean" and not series.hasnans:
+        return Column(series.astype(bool))
+    if kind == "integer" and not series.hasnans and len(series) and series.max() < 2**63:
+        return Column(series.astype(np.int64))
+    if kind in ("floating", "integer", "mixed-integer-float", "decimal", "empty"):
+        return Column(pd.Series(series.to_numpy(np.float64, na_value=np.nan)))
+    if kind in ("string", "mixed", "mixed-integer"):
+        labels = as_column(pd.Categorical(series)).values
+        if kind == "string" or any(isinstance(label, str) for label in labels.cat.categories):
+            return Column(labels, is_text=True)
+        if labels.count() < series.count():  # only blanks made it mixed
+            return as_column(series.where(labels.notna()))
+    return Column(pd.Series(series.to_numpy(object, na_value=np.nan), dtype=object))
 
 
-def as_predictor(series: pd.Series, missing: np.ndarray, is_level: bool) -> pd.Series:
-    """Make a column safe for arithmetic. `missing` marks the rows that will be dropped."""
-    if series.dtype == object and pd.api.types.infer_dtype(series, skipna=True) == "boolean":
-        return series.eq(True)  # so that a gap does not turn a flag into a category
-    if is_level and series.dtype.kind == "f":
-        # Nor may a gap rename the level 2 to 2.0.
-        filled = series.where(~missing, 0)
-        return filled.astype(np.int64) if (filled % 1 == 0).all() else series
-    if (
-        series.dtype.kind == "i"
-        and not is_level
-        and np.abs(series.to_numpy()).max(initial=0) > _SMALL_INTEGER
-    ):
-        return series.astype(np.float64)  # integer powers overflow in silence
-    return series
+def _as_pandas(values: Any) -> pd.Series:
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series):
+        plain = values if isinstance(values, list | pd.Categorical) else np.asarray(values)
+        return pd.Series(plain)
+    if series.implementation.is_pandas():
+        return series.to_native().reset_index(drop=True)
+    if series.dtype not in (nw.Categorical, nw.Enum):
+        return pd.Series(series.to_numpy())  # `to_pandas` would need pyarrow
+    ordered = nw.is_ordered_categorical(series)
+    levels = series.cat.get_categories().to_list() if ordered else None
+    return pd.Series(pd.Categorical(series.to_list(), levels))
+
+
+def kind_of(values: pd.Series) -> str:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return "labels"
+    if pd.api.types.infer_dtype(values, skipna=True) == "boolean":
+        return "boolean"
+    return "number" if values.dtype.kind in "if" else "other"
 
 
 def is_number(series: pd.Series) -> bool:
@@ -83,4 +143,10 @@ def is_number(series: pd.Series) -> bool:
 
 def levels_of(series: pd.Series) -> list[Any]:
     """Those that occur, in the order of a categorical's levels, or else sorted."""
-    return pd.Categorical(series).remove_unused_categories().categories.tolist()
+    labels = pd.Categorical(series)
+    counts = np.bincount(labels.codes.astype(np.intp) + 1, minlength=len(labels.categories) + 1)
+    return labels.categories[counts[1:] > 0].tolist()
+
+
+def listing(values: list[Any], most: int = 20) -> str:
+    return ", ".join(map(repr, values[:most])) + ", ..." * (len(values) > most)

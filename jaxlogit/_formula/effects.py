@@ -1,16 +1,15 @@
 """Average marginal effects, by variable: every column that a variable feeds moves with it."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic.parser.types import Factor
 from scipy.special import expit
 
 from jaxlogit._formula import columns, scope
 from jaxlogit._formula.design import Design
+from jaxlogit._formula.transforms import CATEGORY_MAKERS
 from jaxlogit._likelihood import Bernoulli
 
 _MOST_LEVELS = 20  # of a number that a transform, and not plain `C`, makes into a category
@@ -30,7 +29,7 @@ def average_effects(
     n = len(design.variables)
     shares = np.ones(n) if design.weights is None else design.weights.astype(float)
     shares, offset = shares / shares.sum(), 0 if design.offset is None else design.offset
-    z = design.matrix(design.variables)
+    z = np.column_stack([np.ones(n), design.X])
     eta = z @ theta + offset
     variance, tilt = shares * Bernoulli().variance(eta), -np.tanh(eta / 2)
 
@@ -54,7 +53,7 @@ def average_effects(
             base, base_gradient = mean_at(variable, first, moved)
             for level in others:
                 mean, gradient = mean_at(variable, level, moved)
-                label = f"{name}: {level} - {first}" if is_category else name
+                label = f"{name}: {_shown(level)} - {_shown(first)}" if is_category else name
                 yield Effect(label, mean - base, gradient - base_gradient)
         elif columns.is_number(values):
             change = np.ones((n, 1)) if variable.is_plain else _derivative(variable)
@@ -68,21 +67,22 @@ class _Variable:
     """A variable of the frame, and the terms that use it."""
 
     def __init__(self, design: Design, name: str) -> None:
-        self.design, self.name = design, name
-        self.terms = [term for term in design.spec.terms if name in scope.names_in(term.factors)]
-        positions = design.term_positions
-        self.positions = [j for term in self.terms for j in positions[str(term)]]
-        factors = [factor for term in self.terms for factor in term.factors]
-        self.is_plain = [factor.eval_method for factor in factors] == [Factor.EvalMethod.LOOKUP]
-        self.companions = [other for other in scope.names_in(factors) if other in design.variables]
+        self.design, self.name, recipe = design, name, design.recipe
+        self.terms = [term for term in recipe.terms if name in recipe.variables_in(term.factors)]
+        self.positions = [j for term in self.terms for j in term.positions]
+        factors = [code for term in self.terms for code in term.factors]
+        self.is_plain = [code.name for code in factors] == [name] and self.terms[0].scale == 1
+        self.companions = recipe.variables_in(factors)
 
     def columns_at(self, values: Any, rows: Any = slice(None)) -> np.ndarray:
         frame = self.design.variables[self.companions].iloc[rows].reset_index(drop=True)
-        return self.design.evaluate(self._spec, frame.assign(**{self.name: values}))
+        frame[self.name] = values
+        return self.design.recipe.columns(frame, self.terms)
 
-    @functools.cached_property
-    def _spec(self) -> Any:
-        return self.design.spec.subset(self.terms)
+
+def _shown(level: Any) -> Any:
+    """A gap may have made the level 2 into 2.0."""
+    return int(level) if isinstance(level, float) and level.is_integer() else level
 
 
 def _is_indicator(values: pd.Series) -> bool:
@@ -98,10 +98,12 @@ def _is_category(design: Design, name: str) -> bool:
     if not columns.is_number(values):
         return values.dtype.kind not in "mM"
     return any(
-        factor.expr.replace("`", "").startswith((f"C({name})", f"C({name},"))
+        (scope.function_of(reference) in CATEGORY_MAKERS and reference.parent is code.tree)
         or values.nunique() <= _MOST_LEVELS
-        for factor in design.categories
-        if name in scope.names_in([factor])
+        for code, learnt in design.recipe.factors.items()
+        if learnt.levels is not None
+        for reference in code.references
+        if reference.path[0] == name
     )
 
 

@@ -32,9 +32,9 @@ def fit_formula(
     Rows with missing values are dropped, and the result says how many.
 
     Args:
-        formula: in formulaic's grammar. The response is a boolean, a column with two levels, a
+        formula: in R's grammar, with Python inside calls. The response is a boolean, two levels, a
             number in [0, 1], or counts written as `successes + failures`.
-        frame: a pandas or polars DataFrame, or a dict of columns.
+        frame: a data frame (pandas, polars, lazy or not, or pyarrow), or a dict of columns.
         weights, offset, clusters: a column's name, or one value for each row.
         cov: as in `infer`. The default is "cluster" if there are clusters, "HC0" if some weight is
             not a whole number, and otherwise "model".
@@ -59,4 +59,4 @@ def fit_formula(
     l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
     inputs, options = make_request(data, l2, l1, None, Settings(design.has_intercept, firth=firth))
     result = fit_concrete(inputs, options, data)
-    return FormulaFit(formula, result, cov, design, offset if isinstance(offset, str) else None)
+    return FormulaFit(formula, result, cov, design.recipe, design)

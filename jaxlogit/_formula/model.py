@@ -11,10 +11,11 @@ import pandas as pd
 from scipy.special import expit
 
 from jaxlogit._boundary import as_array, check_finite
-from jaxlogit._formula import columns
-from jaxlogit._formula.design import Design, read_extra
+from jaxlogit._formula.columns import Table
+from jaxlogit._formula.design import Design
 from jaxlogit._formula.effects import average_effects
 from jaxlogit._formula.hypotheses import tested_positions
+from jaxlogit._formula.recipe import Recipe
 from jaxlogit._formula.summary import Summary
 from jaxlogit._inference.checks import FitStatistics, fit_statistics, influence
 from jaxlogit._inference.distributions import ChiSquaredTest, interval, two_sided_p
@@ -36,6 +37,20 @@ class Aliasing(NamedTuple):
     null: np.ndarray  # (d + 1, aliased terms)
 
 
+class Facts(NamedTuple):
+    """What a model reports of its data. A saved one has these, and not the data."""
+
+    event: Any
+    response: str  # the event, in words
+    n_rows: int
+    n_dropped: int
+    total_weight: float | None
+    sampling_weights: bool
+    n_clusters: int | None
+    has_offset: bool
+    offset_name: str | None
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class FormulaFit:
     """A model fitted on a data frame. Its tables are pandas frames.
@@ -49,18 +64,18 @@ class FormulaFit:
     formula: str
     fit: Fit
     cov: str
-    _design: Design
-    _offset_name: str | None
+    _recipe: Recipe
+    _data: Design | None  # None once loaded from a file, which fills the cached properties
 
     @property
     def event(self) -> Any:
         """The level of the response whose probability is modelled."""
-        return self._design.response.event
+        return self._facts.event
 
     @property
     def n_dropped(self) -> int:
         """How many rows had missing values."""
-        return self._design.n_dropped
+        return self._facts.n_dropped
 
     @property
     def coef(self) -> pd.Series:
@@ -81,7 +96,7 @@ class FormulaFit:
 
         `profile` is as in `conf_int`, and chooses the tests too.
         """
-        facts, notes = {"Event": self._design.response.description, "Rows": self._rows}, []
+        facts, notes = {"Event": self._facts.response, "Rows": self._rows}, []
         shown = slice(0 if self.fit.has_intercept else 1, None)
         if self._penalised:
             cells = [["", "estimate"], *([str(k), f"{v:.5g}"] for k, v in self.coef.items())]
@@ -95,7 +110,7 @@ class FormulaFit:
             cells = coefficient_cells(
                 found.names[shown], found.estimate[shown], found.se[shown], level, ratios
             )
-            facts |= _measures(self.statistics, self._sampling_weights)
+            facts |= _measures(self.statistics, self._facts.sampling_weights)
         if aliased := ", ".join(np.compress(self._aliased, self._names)):
             notes.append(f"Not estimated, because earlier columns explain them: {aliased}.")
         title = "Firth's logistic regression" if self.fit.firth else "Logistic regression"
@@ -143,6 +158,7 @@ class FormulaFit:
         it is the change from the first level to each other one, and for a column of 0 and 1, or a
         boolean, the change from 0 to 1.
         """
+        self._require_row_by_row()
         found = list(average_effects(self._design, self._theta, self._warn_if_undetermined))
         se = self._se_of(np.reshape([effect.gradient for effect in found], (-1, len(self._names))))
         # A variable that moves no estimated term has no known effect, which is not an effect of 0.
@@ -177,14 +193,14 @@ class FormulaFit:
         return self._on_data(likelihood_ratio_test, terms=self._positions(terms), cov=self.cov)
 
     def __repr__(self) -> str:
-        event = self._design.response.description
+        event = self._facts.response
         head = f"FormulaFit({self.formula!r})\n  event: {event}\n  rows: {self._rows}"
         table = self.coef.to_string(float_format="{:.6g}".format, max_rows=40)
         return "\n  ".join([head, *table.splitlines()])
 
     @property
     def _names(self) -> tuple[str, ...]:
-        return ("Intercept", *self._design.X.columns)
+        return ("Intercept", *self._recipe.names)
 
     @property
     def _theta(self) -> np.ndarray:
@@ -198,10 +214,38 @@ class FormulaFit:
     def _penalised(self) -> bool:
         return self.fit.l1.any() or self.fit.l2.any()
 
+    @property
+    def _design(self) -> Design:
+        if self._data is None:
+            raise ValueError(
+                "This needs the fitted rows, which a model from `load` does not have. It has "
+                "`predict(frame)`, `wald_test`, and its tables with the default intervals or "
+                "Wald's. For the rest, call `fit_formula` on the data again."
+            )
+        return self._data
+
     @functools.cached_property
-    def _sampling_weights(self) -> bool:
-        weights = self._design.weights
-        return self.cov != "model" and weights is not None and has_fractions(weights.astype(float))
+    def _facts(self) -> Facts:
+        design = self._design
+        clusters, weights = design.clusters, design.weights
+        if clusters is not None and weights is not None:
+            clusters = clusters[weights > 0]
+        has_counts = weights is None or not has_fractions(weights.astype(float))
+        return Facts(
+            event=design.response.event,
+            response=design.response.description,
+            n_rows=len(design.index),
+            n_dropped=design.n_dropped,
+            total_weight=None if weights is None else float(weights.sum()),
+            sampling_weights=self.cov != "model" and not has_counts,
+            n_clusters=None if clusters is None else len(pd.unique(clusters)),
+            has_offset=design.offset is not None,
+            offset_name=design.offset_name,
+        )
+
+    @functools.cached_property
+    def _is_row_by_row(self) -> bool:
+        return self._design.is_row_by_row()
 
     @functools.cached_property
     def _ratios(self) -> np.ndarray:
@@ -231,20 +275,19 @@ class FormulaFit:
             return "profile penalised likelihood" if self.fit.firth else "profile likelihood"
         return "Wald" if self.cov == "model" else f"Wald ({self.cov})"
 
-    @functools.cached_property
+    @property
     def _rows(self) -> str:
-        text, weights = f"{len(self._design.index):,}", self._design.weights
-        if weights is not None:
-            text += f", of total weight {weights.sum():,.10g}"
+        text, total = f"{self._facts.n_rows:,}", self._facts.total_weight
+        if total is not None:
+            text += f", of total weight {total:,.10g}"
         return text + f" ({self.n_dropped:,} dropped for missing values)" * (self.n_dropped > 0)
 
-    @functools.cached_property
+    @property
     def _errors(self) -> str:
-        clusters, weights = self._design.clusters, self._design.weights
-        if clusters is None:
-            kind = "model-based" if self.cov == "model" else f"robust ({self.cov})"
-            return kind + ", for weights that are not whole numbers" * bool(self._sampling_weights)
-        return f"{len(set(clusters if weights is None else clusters[weights > 0])):,} clusters"
+        if self._facts.n_clusters is not None:
+            return f"{self._facts.n_clusters:,} clusters"
+        kind = "model-based" if self.cov == "model" else f"robust ({self.cov})"
+        return kind + ", for weights that are not whole numbers" * self._facts.sampling_weights
 
     def _on_data(self, function: Callable[..., Any], **options: Any) -> Any:
         design = self._design
@@ -255,7 +298,9 @@ class FormulaFit:
         return pd.DataFrame(values, index=self._names).iloc[0 if self.fit.has_intercept else 1 :]
 
     def _positions(self, terms: tuple[str, ...]) -> list[int]:
-        return tested_positions(terms, self._design.term_positions, self._names)
+        known = {"1": [0]} if self.fit.has_intercept else {}
+        known |= {term.label: term.positions for term in self._recipe.terms}
+        return tested_positions(terms, known, self._names)
 
     def _se_of(self, combinations: np.ndarray) -> np.ndarray:
         return np.linalg.norm(combinations @ np.nan_to_num(self.inference.root), axis=1)
@@ -267,26 +312,35 @@ class FormulaFit:
                 f"{what} assumes that the model is right and the rows independent, but this fit "
                 f"has cov={self.cov!r}. Use the Wald form, which follows `cov`."
                 + counts
-                * bool(self._sampling_weights)
+                * bool(self._facts.sampling_weights)
+            )
+
+    def _require_row_by_row(self) -> None:
+        if not self._is_row_by_row:
+            raise ValueError(
+                "This formula computes a row's columns from other rows, as `I(x - x.mean())` does, "
+                "so it cannot be applied to new values. Use `center(x)` or `scale(x)`, which "
+                "remember the fitted data, or add the column to the frame."
             )
 
     def _rows_to_predict(self, frame: Any, offset: Any) -> tuple[np.ndarray, Any, pd.Index]:
-        design = self._design
         if frame is None:
+            design = self._design
             if offset is not None:
                 raise ValueError("`offset` goes with a new frame. Pass one, or leave it out.")
             z = np.column_stack([np.ones(len(design.X)), design.X])
             return z, 0 if design.offset is None else design.offset, design.index
-        table, offset = columns.as_table(frame), self._offset_name if offset is None else offset
-        if offset is None and design.offset is not None:
+        self._require_row_by_row()
+        table, offset = Table(frame), self._facts.offset_name if offset is None else offset
+        if offset is None and self._facts.has_offset:
             raise ValueError("The fit had an offset. Pass `offset=` for these rows, or 0 for none.")
-        shift = 0 if offset is None else as_array("offset", read_extra("offset", offset, table))
-        rows, complete = design.read(table)
+        shift = 0 if offset is None else as_array("offset", table.read("offset", offset).values)
+        rows, complete = self._recipe.read(table)
         z = np.full((len(table), len(self._names)), np.nan)
-        z[complete] = design.matrix(rows)
+        z[complete, 0], z[complete, 1:] = 1, self._recipe.columns(rows)
         check_finite("X", np.where(np.isnan(z), 0, z)[:, 1:], self._names[1:])
         self._warn_if_undetermined(z)
-        return z, shift, columns.index_of(table)
+        return z, shift, table.index
 
     def _warn_if_undetermined(self, z: np.ndarray) -> None:
         """Rows that break the relation between aliased and other columns, as an empty cell does."""
