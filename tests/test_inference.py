@@ -309,6 +309,12 @@ def test_columns_are_found_by_name(check):
         check(fit, FRAME[["GPA", "TUCE"]], Y)
 
 
+def test_a_hypothesis_with_names_is_matched_by_name(fit):
+    found = jl.infer(fit, X, Y)
+    matrix = pd.DataFrame({"x2": [1], "x0": -1, "intercept": 0, "x1": 0})
+    assert_allclose(found.wald_test(matrix=matrix), found.wald_test(matrix=[0, -1, 0, 1]))
+
+
 def test_a_row_of_leverage_one():
     x, y = np.column_stack([X, np.arange(32) == 0]), np.r_[0.5, Y[1:]]
     fit = jl.fit(x, y)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxlogit._boundary import as_array, is_traced
+from jaxlogit._boundary.names import by_column
 from jaxlogit._inference.distributions import (
     ChiSquaredTest,
     interval,
@@ -95,7 +96,7 @@ class Inference:
 
         Args:
             terms: names, or positions with the intercept at 0. They are tested in every class.
-            matrix: (m, estimate.size), with independent rows.
+            matrix: (m, estimate.size), with independent rows. A frame's columns are terms, by name.
             value: a number, or (m,).
         """
         if self._batch_shape:
@@ -148,6 +149,8 @@ class Inference:
         if matrix is None:
             positions = np.arange(size).reshape(-1, len(self.names))
             return np.eye(size)[positions[:, term_positions(terms, self.names)].ravel()]
+        if not self._multinomial:
+            matrix = by_column("matrix", matrix, self.names)
         matrix = as_array("matrix", matrix)
         if matrix.shape[-1:] != (size,) or matrix.ndim > 2 or not matrix.size:
             raise ValueError(
