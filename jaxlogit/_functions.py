@@ -32,6 +32,7 @@ from jaxlogit._model.members import for_each_member
 from jaxlogit._model.mesh import seedable
 from jaxlogit._model.sums import AnyParams, Rows, batch_shape
 from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._result import Fit
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.host import HostRows
 from jaxlogit._sweeps.threads import host_threads
@@ -115,9 +116,9 @@ def log_likelihood(
     return seedable(_evaluate(_loss, params, data, link=operator.neg)[0])
 
 
-def analytic_gradient(
-    params: Model, X: Any, y: Any, *, weights: Any = None, offset: Any = None
-) -> AnyParams:
+def analytic_gradient[P: (Params, SoftmaxParams)](
+    params: P | Fit, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+) -> P:
     """The hand-derived gradient of `negative_log_likelihood`, in the form of `params`.
 
     It is `sum_i w_i (p_i - y_i) x_i`, with `x_i0 = 1` for the intercept, and uses no autodiff.
@@ -144,9 +145,9 @@ def analytic_hessian(
     return _evaluate(_hessian, params, data)[0]
 
 
-def gradient_step(
-    params: Model, X: Any, y: Any, *, learning_rate: Any, weights: Any = None, offset: Any = None
-) -> AnyParams:
+def gradient_step[P: (Params, SoftmaxParams)](
+    params: P | Fit, X: Any, y: Any, *, learning_rate: Any, weights: Any = None, offset: Any = None
+) -> P:
     """One step of the hand-derived update, `theta += learning_rate * sum_i w_i (y_i - p_i) x_i`.
 
     This is ascent on the log-likelihood, and equally descent on its negative. The gradient is a sum

@@ -37,6 +37,9 @@ class _Names:
         return f"names={self.names}"
 
 
+_NO_NAMES = _Names(None)  # one object, which spares `jit` a call of `__eq__`
+
+
 class _NamedPair(_Pair):
     """The names are no field, so that this still unpacks into two and has two leaves."""
 
@@ -52,9 +55,9 @@ class _NamedPair(_Pair):
         keys = [*map(jax.tree_util.GetAttrKey, cls._fields)]
         jax.tree_util.register_pytree_with_keys(
             cls,
-            lambda self: ([*zip(keys, self, strict=True)], _Names(self.names)),
+            lambda self: ([*zip(keys, self, strict=True)], _flatten(self)[1]),
             functools.partial(_unflatten, cls),
-            lambda self: (self, _Names(self.names)),
+            _flatten,
         )
 
     def _replace(self, /, **changes: Any) -> Self:
@@ -65,6 +68,10 @@ class _NamedPair(_Pair):
     def __repr__(self) -> str:
         pair = super().__repr__()
         return pair if self.names is None else f"{pair[:-1]}, names={self.names})"
+
+
+def _flatten(params: _NamedPair) -> tuple[Iterable[Array], _Names]:
+    return params, _NO_NAMES if params.names is None else _Names(params.names)
 
 
 def _unflatten[P: _NamedPair](kind: type[P], tag: _Names, leaves: Iterable[Array]) -> P:

@@ -246,6 +246,10 @@ BAD_INPUT = {
     r"X's column 'c' is categorical": {
         "X": pl.DataFrame({"c": ["1", "2"] * 30}, {"c": pl.Categorical})
     },
+    r"X\[2, 0\] \(column 'a'\) is NaN": {
+        "X": pa.table({"a": pa.array([1, 0, None] * 20).dictionary_encode()})
+    },
+    r"y\[2\] is NaN": {"y": pa.array([1, 0, None] * 20).dictionary_encode()},
     r"X is categorical": {"X": pd.Categorical(X[:, 0])},
     r"X's column 'a' has several values": {"X": pl.DataFrame({"a": X})},
     r"X is a lazy query, a LazyFrame.*collect": {"X": pl.LazyFrame(X)},

@@ -35,7 +35,8 @@ def test_labels_of_mixed_types_stay_apart():
         np.array([1, 2, np.nan, 1]),
         np.array([1, 2, "NaT", 1], "M8[D]"),
         np.ma.masked_equal([1, 2, 9, 1], 9),
-        pd.Series([1, 2, None, 1], dtype="Int64"),
+        pd.Series([2**60, 2**60 + 1, None, 2**60], dtype="Int64"),
+        pa.chunked_array([[1, 2, None, 1]]).dictionary_encode(),
     ],
 )
 def test_a_missing_label_is_refused_unless_its_row_has_no_weight(labels):

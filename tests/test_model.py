@@ -393,5 +393,5 @@ def test_batched_parameters_need_vmap(problem):
     assert_allclose(jax.vmap(jl.logits, (0, None))(batch, X), [eta, -eta], atol=1e-5)
     with pytest.raises(ValueError, match="the model has 4 features"):
         jl.logits(params, X[:, :3])
-    with pytest.raises(TypeError, match=r"fit\.params"):
+    with pytest.raises(TypeError, match="must be a Fit, a Params"):
         jl.logits(params.coef, X)

@@ -77,7 +77,7 @@ def test_minibatches(mesh):
 
 def test_a_bad_value_is_found_on_its_device(mesh):
     X, y, params = jl.datasets.correlated(ROWS, 3)
-    with pytest.raises(ValueError, match=r"y\[0\] is .* pass `y > 0`"):
+    with pytest.raises(ValueError, match=r"y\[0\] is -1.* correct or drop"):
         jl.log_likelihood(params, *shard(mesh, X, np.append(-1, y[1:])))
     X = X.copy()  # `device_put` may remember its float32 copy of the original
     X[250, 1] = np.nan

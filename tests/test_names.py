@@ -74,6 +74,10 @@ def test_a_series_as_a_row_as_a_column_and_as_coefficients():
         jl.logits(jl.Params([2.0], 0.0, names=["a"]), FRAME["b"])
 
 
+def test_a_model_of_no_columns_keeps_the_rows():
+    assert jl.logits(jl.Params([], 2.0, names=[]), pl.DataFrame(X)).tolist() == [2] * 120
+
+
 def test_missing_and_repeated_columns():
     with pytest.raises(ValueError, match=r"X lacks 'b'.*to_numpy"):
         jl.predict(FIT, FRAME.rename(columns={"b": "B"}))
@@ -167,3 +171,13 @@ def test_named_parameters_mix_with_hand_made_ones():
     assert_allclose(moved.coef, 0, atol=1e-6)
     with pytest.raises(ValueError, match="names="):
         jax.tree.map(np.add, params, jl.fit(CYCLED, Y).params)
+
+
+def test_processes_must_agree_on_the_columns(monkeypatch):
+    said = []
+    monkeypatch.setattr("jaxlogit._shard.share_text", lambda text: said.append(text) or [text])
+    jl.shard_rows(FRAME, Y)
+    other_process = iter(said)
+    monkeypatch.setattr("jaxlogit._shard.share_text", lambda text: [next(other_process), text])
+    with pytest.raises(ValueError, match="names or the order"):
+        jl.shard_rows(CYCLED, Y)

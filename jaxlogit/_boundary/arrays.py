@@ -27,6 +27,8 @@ def as_array(name: str, value: Any) -> Array:
     """
     if type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf":
         return value
+    if is_jax(value):
+        return _as_real(name, value)
     if (table := as_table(name, value)) is not None:
         return _from_table(name, table)
     return _as_real(name, _convert(name, value))
@@ -45,8 +47,6 @@ def first_true(flags: np.ndarray) -> tuple[int, ...]:
 
 
 def _convert(name: str, value: Any) -> Array:
-    if is_jax(value):
-        return value
     if is_sparse(value):
         from scipy.sparse import csr_array  # slow to import, and already loaded if we get here
 
@@ -93,7 +93,9 @@ def _from_table(name: str, table: Any) -> np.ndarray:
 
 
 def _is_indicator(cells: np.ndarray) -> bool:
-    return bool(((cells == 0) | (cells == 1) | (cells != cells)).all())
+    if cells.dtype == object:
+        return {*cells} <= {0, 1, None}
+    return bool(((cells == 0) | (cells == 1)).all())
 
 
 def _from_dlpack(name: str, tensor: Any) -> Array:
@@ -128,7 +130,9 @@ def _as_real(
         return array.astype(np.float64)
     index = next(index for index, item in np.ndenumerate(array) if type(item) in strangers)
     item = array[index]
-    if isinstance(item, str):
+    if isinstance(item, str) and not index:
+        item, remedy = str(item), "Pass the values themselves."
+    elif isinstance(item, str):
         index, remedy = diagnose(name, array)
         item = str(array[index])
     elif not index:

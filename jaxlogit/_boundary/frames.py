@@ -1,17 +1,20 @@
 """Data frames and series, as narwhals recognises them. Plain arrays never import it.
 
-A pandas object is read by its own methods where it can be: narwhals refuses repeated column
-names, and takes a hundred times as long over a wide frame's dtypes.
+pandas objects are read by their own methods where they can be: narwhals refuses repeated column
+names, and is slow over the dtypes of a wide frame.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxlogit._xp import is_jax
 
-_PLAIN = (np.ndarray, type(None), float, int, list, tuple, np.generic, dict)
+type _Kind = Literal["pandas", "eager", "lazy"] | None
+
+_PLAIN = (np.ndarray, np.generic, type(None), float, int, list, tuple, dict)
+_KINDS: dict[type, _Kind] = {}  # a call asks many times, and narwhals takes microseconds to answer
 
 
 def is_sparse(value: Any) -> bool:
@@ -21,38 +24,30 @@ def is_sparse(value: Any) -> bool:
 
 def is_pandas(value: Any) -> bool:
     """Whether `value` is a frame or a series with an index: from pandas, Modin or cuDF."""
-    if _is_plain(value):
-        return False
-    import narwhals as nw
-
-    return not isinstance(value, nw.DataFrame | nw.LazyFrame | nw.Series) and (
-        nw.dependencies.is_pandas_like_dataframe(value)
-        or nw.dependencies.is_pandas_like_series(value)
-    )
+    return _kind(value) == "pandas"
 
 
 def as_table(name: str, value: Any) -> Any:
     """A pandas object as it is, another frame or series in narwhals' wrapper, or else None."""
-    if _is_plain(value):
-        return None
-    if is_pandas(value):
+    kind = _kind(value)
+    if kind == "pandas":
         return value
-    import narwhals as nw
-
-    table = nw.from_native(value, allow_series=True, pass_through=True)
-    if isinstance(table, nw.LazyFrame):
+    if kind == "lazy":
         # Collected here, its rows might not come in the order of the other arguments'.
         raise ValueError(
             f"{name} is a lazy query, a {type(value).__name__}. Run it once, as with `.collect()`, "
             "and take every argument from the result."
         )
+    if kind is None:
+        return None
+    import narwhals as nw
+
+    table = nw.from_native(value, allow_series=True, pass_through=True)
     if isinstance(table, nw.DataFrame | nw.Series):
         return table
-    if hasattr(value, "column_names") and hasattr(value, "__arrow_c_stream__"):  # a RecordBatch
-        return nw.from_arrow(value, backend="pyarrow")
-    if str(getattr(value, "dtype", "")) == "category":  # a bare Categorical
+    if hasattr(value, "categories"):
         return nw.dependencies.get_pandas().Series(value)
-    return None
+    return nw.from_arrow(value, backend="pyarrow")
 
 
 def column_names(value: Any) -> tuple[str, ...] | None:
@@ -65,16 +60,17 @@ def column_names(value: Any) -> tuple[str, ...] | None:
 
 
 def take_columns(frame: Any, positions: list[int]) -> Any:
-    return frame.iloc[:, positions] if is_pandas(frame) else as_table("X", frame)[:, positions]
+    if is_pandas(frame):
+        return frame.iloc[:, positions]
+    # polars forgets the number of rows along with the last column.
+    return as_table("X", frame)[:, positions] if positions else np.empty((len(frame), 0))
 
 
 def read_whole(table: Any) -> np.ndarray | None:
     """All of a table, with NaN or None for missing values; None unless its dtypes are numeric."""
     is_frame = len(table.shape) == 2
     if not is_pandas(table):
-        dtypes = set(map(type, table.schema.values())) if is_frame else {type(table.dtype)}
-        numeric = all(dtype.is_numeric() or dtype.is_boolean() for dtype in dtypes)
-        return table.to_numpy() if numeric else None
+        return table.to_numpy() if _is_numeric(table, is_frame) else None
     dtypes = set(table.dtypes.tolist()) if is_frame else {table.dtype}
     if not all(dtype.kind in "biuf" for dtype in dtypes):
         return None
@@ -86,7 +82,7 @@ def read_whole(table: Any) -> np.ndarray | None:
 
 
 def read_columns(table: Any) -> Iterator[tuple[np.ndarray, bool]]:
-    """Each column, with NaN or None for missing values; and whether it is categorical."""
+    """Each column, with None for missing values; and whether it is categorical."""
     import narwhals as nw
 
     if len(table.shape) == 1:
@@ -97,11 +93,42 @@ def read_columns(table: Any) -> Iterator[tuple[np.ndarray, bool]]:
         )
     for native in columns:
         column = nw.from_native(native, series_only=True)
-        cells = column.to_numpy()
-        if cells.dtype == object and cells.ndim == 1:
-            cells = np.where(column.is_null().to_numpy(), np.array(None), cells)
+        if column.null_count():
+            # `to_numpy` would round large integers, and fill the gaps in an Arrow dictionary.
+            cells = np.fromiter(column.to_list(), object)
+            cells[column.is_null().to_numpy()] = None
+        else:
+            cells = column.to_numpy()
         yield cells, isinstance(column.dtype, nw.Categorical | nw.Enum)
 
 
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, _PLAIN) or is_jax(value) or is_sparse(value)
+def _is_numeric(table: Any, is_frame: bool) -> bool:
+    if not is_frame:
+        dtypes = [table.dtype]
+    elif table.implementation.is_polars():  # whose dtypes narwhals imitates, at ten times the cost
+        dtypes = table.to_native().dtypes
+    else:
+        dtypes = table.schema.dtypes()
+    kinds: set[Any] = set(map(type, dtypes))
+    return all(kind.is_numeric() or kind.__name__ == "Boolean" for kind in kinds)
+
+
+def _kind(value: Any) -> _Kind:
+    if type(value) not in _KINDS:
+        plain = isinstance(value, _PLAIN) or is_jax(value) or is_sparse(value)
+        _KINDS[type(value)] = None if plain else _recognise(value)
+    return _KINDS[type(value)]
+
+
+def _recognise(value: Any) -> _Kind:
+    import narwhals.dependencies as known
+
+    if known.is_into_lazyframe(value):
+        return "lazy"
+    if known.is_narwhals_dataframe(value) or known.is_narwhals_series(value):
+        return "eager"
+    if known.is_pandas_like_dataframe(value) or known.is_pandas_like_series(value):
+        return "pandas"
+    # narwhals takes neither Arrow's RecordBatch nor pandas' Categorical as it is.
+    kin = hasattr(type(value), "from_struct_array") or hasattr(type(value), "categories")
+    return "eager" if known.is_into_dataframe(value) or known.is_into_series(value) or kin else None

@@ -22,9 +22,9 @@ type Model = Params | SoftmaxParams | Fit
 
 def as_params(name: str, model: Any, *, batches: bool = False) -> AnyParams:
     """One model's parameters, as arrays. With `batches`, a batch of fits keeps its leading axes."""
-    params, batch = (
-        (model.params, np.shape(model.status)) if isinstance(model, Fit) else (model, ())
-    )
+    params, batch = model, ()
+    if isinstance(model, Fit):
+        params, batch = model.params, np.shape(model.status)
     if not isinstance(params, Params | SoftmaxParams):
         raise TypeError(
             f"{name} must be a Fit, a Params or a SoftmaxParams, not a {type(params).__name__}."

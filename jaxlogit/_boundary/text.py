@@ -8,7 +8,7 @@ import numpy as np
 
 _SHOWN_LABELS = 5
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-_PUNCTUATED_NUMBER = re.compile(r"\s*[-+]?\d+([.,'\s]\d+)+\s*")
+_PUNCTUATED_NUMBER = re.compile(r"\s*[-+]?\d+(([.,'\s]\d\d)*[.,'\s]\d{3})*([.,]\d+)?\s*")
 
 
 def diagnose(name: str, array: np.ndarray) -> tuple[tuple[int, ...], str]:
@@ -17,27 +17,30 @@ def diagnose(name: str, array: np.ndarray) -> tuple[tuple[int, ...], str]:
     if index is None:
         remedy = "These are numbers stored as text: cast them, as with `.astype(float)`."
         return _first(array, bool) or (), remedy
-    column = array[(slice(None), *index[1:])].tolist() if index else [array.item()]
+    rows: tuple[slice | int, ...] = (slice(None), *index[1:])
+    column = array[rows].tolist()
     # As text, since a cell may be unhashable. NaN is then a gap, like None.
     counts = Counter(str(cell) for cell in column if cell is not None)
     del counts["nan"]
     n_numbers = sum(n for text, n in counts.items() if _is_number(text))
     if 2 * n_numbers >= counts.total():
         return index, number_advice(str(array[index]))
-    if name != "y":
+    if name == "X":
         return index, "Make indicator columns for its categories, or use `fit_formula`."
+    if name != "y":
+        return index, "Convert it to numbers."
     culprit, remedy = _label_advice(counts)
     return _first(array, lambda text: text == culprit) or index, remedy
 
 
 def number_advice(cell: str) -> str:
     """The remedy for a cell that made a column of numbers be read as text."""
-    if not _PUNCTUATED_NUMBER.fullmatch(cell):
+    marks = re.findall(r"\d([.,'\s])(?=\d)", cell)
+    if not (marks and _PUNCTUATED_NUMBER.fullmatch(cell)):
         return (
             f"If it marks a gap, read the file with `na_values=[{cell!r}]` (pandas) or "
             f"`null_values=[{cell!r}]` (polars); otherwise correct it."
         )
-    marks = re.findall(r"\d([.,'\s])(?=\d)", cell)
     thousands = f"read the file with `thousands={marks[0]!r}` (pandas), or remove the separators."
     if marks[-1] != "," or marks.count(",") > 1:
         return f"For digits in groups, {thousands}"

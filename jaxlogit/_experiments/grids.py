@@ -160,7 +160,7 @@ def _counted_rows(data: Data) -> float:
         return data.X.shape[0]
     weights = on_host(data.weights)
     whole = (np.isfinite(weights) & (weights == weights.round())).all()
-    return max(1, weights.sum(dtype=np.float64) if whole else np.count_nonzero(weights))
+    return max(1, float(weights.sum(dtype=np.float64) if whole else np.count_nonzero(weights)))
 
 
 def _targets(inputs: Inputs) -> Array:

@@ -30,7 +30,7 @@ def for_each_member(function: Checked, *, in_turn: bool) -> Checked:
             return function(member, *shared)
 
         if not is_jax(params.coef):
-            each = map(of_member, map(type(params), *members))
+            each = (of_member(type(params)(*pair)) for pair in zip(*members, strict=True))
             results, flags = jax.tree.map(lambda *parts: np.stack(parts), *each)
         else:
             results, flags = (
