@@ -33,6 +33,7 @@ from jaxlogit._inference.result import Inference
 from jaxlogit._model.descent import Training
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
+from jaxlogit._saving.entry import load, save
 from jaxlogit._shard import shard_rows
 from jaxlogit._status import ConvergenceError, SeparationError, Status
 from jaxlogit._train import train
@@ -71,6 +72,7 @@ __all__ = [
     "infer",
     "influence",
     "likelihood_ratio_test",
+    "load",
     "log_likelihood",
     "log_odds",
     "logits",
@@ -79,6 +81,7 @@ __all__ = [
     "predict",
     "predict_proba",
     "profile_intervals",
+    "save",
     "shard_rows",
     "sigmoid",
     "train",

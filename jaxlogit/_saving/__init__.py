@@ -1,0 +1,1 @@
+"""Models as files: `save` and `load`. docs/saving.md defines the format."""

@@ -1,0 +1,56 @@
+"""A `Fit`, or a batch of them, as a header and arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlogit._boundary import is_traced
+from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._result import Fit
+from jaxlogit._saving.archive import Arrays, Header, newer, require
+from jaxlogit._status import Status
+
+_MODELS: dict[str, Any] = {"binary": Params, "softmax": SoftmaxParams}
+_BY_FIT = ("status", "objective", "n_steps")
+_BY_COLUMN = ("aliased", "l1", "l2")
+
+
+def store_fit(fit: Fit) -> tuple[Header, Arrays]:
+    if is_traced(fit):
+        raise ValueError(
+            "`save` cannot run under jit or vmap. Return the Fit, and save it outside."
+        )
+    header = {
+        "model": next(name for name, kind in _MODELS.items() if isinstance(fit.params, kind)),
+        "has_intercept": bool(fit.has_intercept),
+        "firth": bool(fit.firth),
+        "names": fit.names,
+    }
+    arrays = fit.params._asdict() | {name: getattr(fit, name) for name in _BY_FIT + _BY_COLUMN}
+    return {"fit": header}, {name: np.asarray(array) for name, array in arrays.items()}
+
+
+def restore_fit(header: Header, arrays: Arrays) -> Fit:
+    found = header["fit"]
+    if (kind := _MODELS.get(found["model"])) is None:
+        raise newer(f"the model {found['model']!r}")
+    coef, batch, names = arrays["coef"], arrays["status"].shape, found["names"]
+    require(coef.ndim == len(batch) + 1 + (kind is SoftmaxParams), "coef")
+    require(coef.shape[: len(batch)] == batch and coef.dtype.kind == "f", "coef")
+    shapes = dict.fromkeys(_BY_FIT, batch) | dict.fromkeys(_BY_COLUMN, (*batch, coef.shape[-1]))
+    for name, shape in (shapes | {"intercept": coef.shape[:-1]}).items():
+        require(arrays[name].shape == shape, name)
+    require(np.isin(arrays["status"], list(Status)).all(), "status")
+    require(arrays["aliased"].dtype == bool, "aliased")
+    require(names is None or list(map(type, names)) == [str] * coef.shape[-1], "list of names")
+    require(type(found["has_intercept"]) is type(found["firth"]) is bool, "header")
+    fields: dict[str, Any] = {name: arrays[name][()] for name in shapes}
+    if not batch:
+        fields["status"] = Status(int(fields["status"]))
+    return Fit(
+        kind(coef, arrays["intercept"][()]),
+        **fields,
+        has_intercept=found["has_intercept"],
+        firth=found["firth"],
+        names=None if names is None else tuple(names),
+    )
