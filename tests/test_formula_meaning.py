@@ -245,6 +245,13 @@ def test_variables_do_not_hide_functions():
         jl.fit_formula("y ~ scale", table)
 
 
+def test_the_callers_matrix_is_not_used_for_new_rows(frame):
+    model = jl.fit_formula("y ~ M", frame, context={"M": frame[["age", "z"]].to_numpy()})
+    assert_allclose(model.coef, coef("y ~ age + z", frame))
+    with refused("cannot be applied to new values"):
+        model.predict(frame[::-1])
+
+
 def test_names_that_read_alike_stay_apart(frame):
     expected = jl.fit_formula("y ~ scale(age) + scale(z)", frame)
     for a, b in [("CD4+", "CD4-"), ("\u00b5", "\u03bc"), ("a b", "a_b")]:
@@ -312,6 +319,10 @@ def test_numbers_that_were_read_as_text(make, write, message):
         with refused(*message, "`C(t)`"):
             jl.fit_formula(f"y ~ {term}", table)
     assert len(coef("y ~ C(t)", table, l2=1.0)) == len(set(table["t"]))
+
+
+def test_two_codes_as_text_are_not_in_doubt():
+    assert_allclose(coef("y ~ x", {"x": X.astype(str), "y": Y.astype(str)}), COEF)
 
 
 def test_weights_that_were_read_as_text():

@@ -26,7 +26,7 @@ def checked_values(
     written = _constants(code.tree, str)
     for reference in references:
         name, (values, is_text) = spell(reference.path[0]), variables[reference.path[0]]
-        if is_text and _is_quantity(reference):
+        if is_text and _is_quantity(reference) and not (code.name and _has_two_codes(values)):
             labels.check_not_numbers(name, values)
         if isinstance(values.dtype, pd.CategoricalDtype) and _is_label(reference, written):
             escape = None if reference.parent is None else ""
@@ -52,6 +52,12 @@ def _is_quantity(reference: Reference) -> bool:
         or (isinstance(parent, ast.Compare) and bool(_constants(parent, int | float)))
         or scope.function_of(reference) == "I"
     )
+
+
+def _has_two_codes(values: pd.Series) -> bool:
+    """Such as "0" and "1", which give one model whether they are numbers or levels."""
+    found = values.cat.categories
+    return len(found) == 2 and all(isinstance(x, str) and x.isdecimal() for x in found)
 
 
 def _is_label(reference: Reference, written: set[str]) -> bool:

@@ -131,7 +131,10 @@ def syntax_advice(text: str, columns: Iterable[str]) -> str:
         return "For R's `x %in% c(1, 2)`, write `x.isin([1, 2])`."
     if re.search(r"!(?!=)|&&|\|\|", text):
         return "For R's `!`, `&&` and `||`, write `~`, `&` and `|`, inside `I()`."
-    return "Check its brackets and operators, and put a name with spaces or signs in backticks."
+    return (
+        "Check its brackets and operators. Arithmetic and comparisons go inside `I()`, and a name "
+        "with spaces or signs goes in backticks."
+    )
 
 
 def quoting_advice(text: str, columns: Iterable[str]) -> str:

@@ -60,7 +60,8 @@ class Design:
         n, fitted = len(self.variables), self.X.to_numpy()
         size = min(_PROBE_ROWS, n // 2 + 1)
         probes = [np.linspace(n - 1, 0, size).astype(int)]
-        if not (computed := [code for code in self.recipe.factors if code.name is None]):
+        computed = [code for code in self.recipe.factors if code.name not in self.recipe.kinds]
+        if not computed:
             return True
         for name in self.recipe.variables_in(computed):
             if is_number(self.variables[name]):

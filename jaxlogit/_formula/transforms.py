@@ -63,7 +63,7 @@ MODULES = {"np": np, "pd": pd, "contr": TRANSFORMS["contr"]}
 CATEGORY_MAKERS = ("C", "factor", "as.factor")
 _REMEMBERING = ("bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize")
 _UNCHANGED = ("Diff", "Helmert", "I", "Poly", "Sum", "Treatment", "hashed", "lag")
-_MATHS = ("abs", "exp", "exp2", "log10", "log1p", "log2", "sqrt")
+_MATHS = ("abs", "exp", "exp2", "log10", "log1p", "log2", "round", "sqrt")
 
 BUILT_IN: dict[str, Any] = {
     **{name: _skipping_missing(TRANSFORMS[name]) for name in _REMEMBERING},
@@ -72,7 +72,7 @@ BUILT_IN: dict[str, Any] = {
     **{kind.__name__: kind for kind in (bool, float, int, str)},
     **{f"np.{name}": value for name, value in vars(np).items() if isinstance(value, np.ufunc)},
     **_members("np", np, "array clip column_stack digitize e float64 inf int64 interp isin nan"),
-    **_members("np", np, "nan_to_num pi round select where"),
+    **_members("np", np, "float32 nan_to_num pi round select where"),
     **_members("pd", pd, "Timestamp cut isna notna to_datetime to_numeric"),
     **_members("contr", TRANSFORMS["contr"], "SAS custom diff helmert poly sum treatment"),
     "C": _category,
