@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import get_scorer_names
 
+from jaxlogit._experiments.grids import check_grid_length
 from jaxlogit._xp import Array
 
 _SOLVERS = (
@@ -126,6 +127,9 @@ def read_alpha(alpha: float, C: Any) -> float:
 
 def read_grids(alphas: Any, Cs: Any) -> tuple[Array, Array]:
     """The strengths to try, and their inverses."""
+    for grid in (alphas, Cs):
+        if not is_unset(grid):
+            check_grid_length(int(grid) if _is_count(grid) else len(grid))
     if is_unset(Cs):
         grid = np.logspace(4, -4, alphas) if _is_count(alphas) else np.array(alphas, float)
         return grid, reciprocal(grid)
