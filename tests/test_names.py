@@ -109,6 +109,12 @@ def test_penalties_are_matched_by_name(fitter, kind):
     assert_allclose(params.coef, FITTERS[fitter](X, l2=IN_ORDER).params.coef)
 
 
+@pytest.mark.parametrize("fitter", FITTERS)
+def test_a_penalty_with_mixed_keys_is_refused(fitter):
+    with pytest.raises(ValueError, match="l2 mixes text keys with others, such as 2"):
+        FITTERS[fitter](FRAME, l2={"a": 1, "b": 1, 2: 1})
+
+
 def test_other_forms_of_penalty():
     assert_allclose(jl.fit(FRAME, Y, l1=PENALTY).coef, jl.fit(X, Y, l1=IN_ORDER).coef)
     assert_array_equal(jl.fit(FRAME, Y, l2=pd.Series(IN_ORDER)).l2, IN_ORDER)

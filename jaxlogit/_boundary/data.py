@@ -32,12 +32,12 @@ def as_data(
     offset: Any = None,
     *,
     n_classes: int | None = None,
-    also: Any = (),
+    also: tuple[Any, ...] = (),
     numpy_rows: bool = False,
 ) -> Data:
     """Convert the data without reading it. A dense X on the host is neither copied nor cast.
 
-    `also` is a pytree of the call's other arguments, which count towards NumPy or JAX rules.
+    `also` holds the call's other arguments, which count towards NumPy or JAX rules.
     `numpy_rows` is for work that NumPy does anyway where X is on the CPU. The labels, weights and
     offset may then be NumPy's, even under JAX's rules.
     """
@@ -51,6 +51,8 @@ def as_data(
     row_weights = as_rows("weights", weights, (n,))
     row_offset = as_rows("offset", offset, (n,), () if n_classes is None else (n_classes,))
     check_aligned(X=X, y=y, weights=weights, offset=offset)
+    # JAX would sort a dict's keys, and fail on mixed ones before `by_column` could explain.
+    also = tuple([*value.values()] if isinstance(value, dict) else value for value in also)
     return settle(matrix, labels, row_weights, row_offset, column_names(X), also, numpy_rows)
 
 

@@ -64,6 +64,11 @@ def by_column(name: str, value: Any, columns: Names | None) -> Any:
                 f"{name} is a dict, but X has no column names. Pass X as a data frame, or {name} "
                 "as a list in the order of the columns."
             )
+        if 0 < len(others := [key for key in value if not isinstance(key, str)]) < len(value):
+            raise ValueError(
+                f"{name} mixes text keys with others, such as {others[0]!r}. A key is a column's "
+                f"name, not its position: write each as text. X has {_listed(columns)}."
+            )
         value, given = as_array(name, [*value.values()]).T, given or ()
     if given is None or columns is None:
         return value
