@@ -418,6 +418,15 @@ def test_every_kind_of_frame(frame, convert):
     assert_frame_equal(model.predict(table).dropna(), expected.predict())
 
 
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize(("gap", "labels"), [(None, ["a", "b"]), (2, ["a", "b", None])])
+def test_nulls_in_an_arrow_dictionary_are_gaps(gap, labels, ordered):
+    g = pa.DictionaryArray.from_arrays([*X.tolist(), gap], labels, ordered=ordered)
+    model = jl.fit_formula("y ~ g", pa.table({"g": g, "y": [*Y, 1]}))
+    assert model.n_dropped == 1
+    assert_allclose(model.coef, COEF)
+
+
 def test_an_ordered_arrow_dictionary_keeps_its_order():
     g = pd.Categorical(np.where(X, "a", "b"), ["b", "a"], ordered=True)
     assert_allclose(coef("y ~ g", pa.table(pd.DataFrame({"g": g, "y": Y}))), COEF)

@@ -125,7 +125,7 @@ def _as_pandas(values: Any) -> pd.Series:
     if series.dtype not in (nw.Categorical, nw.Enum):
         return pd.Series(series.to_numpy())  # `to_pandas` would need pyarrow
     ordered = nw.is_ordered_categorical(series)
-    levels = series.cat.get_categories().to_list() if ordered else None
+    levels = series.cat.get_categories().drop_nulls().to_list() if ordered else None
     return pd.Series(pd.Categorical(series.to_list(), levels))
 
 
