@@ -418,6 +418,12 @@ def test_every_kind_of_frame(frame, convert):
     assert_frame_equal(model.predict(table).dropna(), expected.predict())
 
 
+@pytest.mark.parametrize("term", ["I(scores[k])", "I(k & 2)"])
+def test_the_effect_of_a_subscript_or_of_bits_is_by_level(term):
+    model = jl.fit_formula(f"y ~ {term}", {"k": 2 * X, "y": Y}, context={"scores": np.r_[1, 0, 5]})
+    assert model.marginal_effects()["effect"].to_dict() == pytest.approx({"k: 2 - 0": 0.5})
+
+
 @pytest.mark.parametrize("ordered", [False, True])
 @pytest.mark.parametrize(("gap", "labels"), [(None, ["a", "b"]), (2, ["a", "b", None])])
 def test_nulls_in_an_arrow_dictionary_are_gaps(gap, labels, ordered):

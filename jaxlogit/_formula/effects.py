@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import expit
 
 from jaxlogit._formula import columns, scope
+from jaxlogit._formula.code import Code, Reference
 from jaxlogit._formula.design import Design
 from jaxlogit._formula.transforms import CATEGORY_MAKERS
 from jaxlogit._likelihood import Bernoulli
@@ -97,11 +98,15 @@ def _is_category(design: Design, name: str) -> bool:
     values = design.variables[name]
     if not columns.is_number(values):
         return values.dtype.kind not in "mM"
+
+    def makes_levels(code: Code, reference: Reference) -> bool:
+        is_plain = scope.function_of(reference) in CATEGORY_MAKERS and reference.parent is code.tree
+        return is_plain or values.nunique() <= _MOST_LEVELS
+
     return any(
-        (scope.function_of(reference) in CATEGORY_MAKERS and reference.parent is code.tree)
-        or values.nunique() <= _MOST_LEVELS
+        scope.is_position_or_bits(reference)
+        or (learnt.levels is not None and makes_levels(code, reference))
         for code, learnt in design.recipe.factors.items()
-        if learnt.levels is not None
         for reference in code.references
         if reference.path[0] == name
     )

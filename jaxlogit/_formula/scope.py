@@ -65,6 +65,12 @@ def function_of(reference: Reference) -> str | None:
     return None
 
 
+def is_position_or_bits(reference: Reference) -> bool:
+    """As `k` is in `scores[k]` and `k & 4`, which mean nothing between the integers."""
+    is_subscript = getattr(reference.parent, "slice", None) is reference.node
+    return is_subscript or isinstance(getattr(reference.parent, "op", None), _BITWISE)
+
+
 def _calls_in(tree: ast.AST) -> Iterator[ast.Call]:
     """Outer ones first, and then from left to right. Saved states are in this order."""
     if isinstance(tree, ast.Call):
@@ -148,8 +154,7 @@ def _is_code(reference: Reference) -> bool:
     return (
         reference.path[1:] == ("astype",)
         or function_of(reference) in (*CATEGORY_MAKERS, "hashed")
-        or getattr(reference.parent, "slice", None) is reference.node
-        or isinstance(getattr(reference.parent, "op", None), _BITWISE)
+        or is_position_or_bits(reference)
     )
 
 
