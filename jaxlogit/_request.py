@@ -15,7 +15,7 @@ from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._solver.plan import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
 from jaxlogit._solver.problem import Inputs, Options, Solution
-from jaxlogit._status import Status
+from jaxlogit._status import Status, TooManyUnpenalisedError
 from jaxlogit._sweeps.contract import Block
 from jaxlogit._xp import Array, is_jax, namespace
 
@@ -127,10 +127,10 @@ def _suspects(penalty: np.ndarray) -> range | tuple[int, ...]:
     return range(len(columns)) if len(columns) == len(unpenalised) else tuple(columns.tolist())
 
 
-def _too_many_unpenalised(n_columns: int, n_logits: int) -> ValueError:
+def _too_many_unpenalised(n_columns: int, n_logits: int) -> TooManyUnpenalisedError:
     n_terms = n_logits * (n_columns + 1)
     limit = f"{MOST_COLUMNS:,} columns" if n_logits == 1 else f"{MOST_SOFTMAX_TERMS:,} terms"
-    return ValueError(
+    return TooManyUnpenalisedError(
         f"X has {n_columns:,} unpenalised columns, which make {n_terms:,} terms. Checking them for "
         f"dependence and separation needs matrices of {8 * n_terms**2 / 1e9:,.1f} GB; the limit "
         f"is {limit}. Pass l2 > 0 or l1 > 0, which needs no such check."

@@ -21,6 +21,10 @@ class SeparationError(ValueError):
         self.columns = columns
 
 
+class TooManyUnpenalisedError(ValueError):
+    """There are too many unpenalised columns to check for dependence and separation."""
+
+
 class ConvergenceError(RuntimeError):
     """The optimum was not reached. `params` holds the last iterate."""
 

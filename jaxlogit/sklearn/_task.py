@@ -15,7 +15,7 @@ from jaxlogit._experiments.cross_validation import cross_validate
 from jaxlogit._fit import fit
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._solver.plan import is_small
-from jaxlogit._status import ConvergenceError, SeparationError
+from jaxlogit._status import ConvergenceError, SeparationError, TooManyUnpenalisedError
 from jaxlogit._warn import warn
 from jaxlogit._xp import Array
 
@@ -76,13 +76,13 @@ def solve(task: Task, alpha: float, l1_ratio: float, start: Array = None) -> tup
             ConvergenceWarning,
         )
         return _terms(error.params, classes), 0
-    except ValueError as error:
+    except (SeparationError, TooManyUnpenalisedError) as error:
         if alpha > 0:
             raise
         columns = error.columns if isinstance(error, SeparationError) else ()
     else:
         return _terms(result.params, classes), int(result.n_steps)
-    solution = solve(task, _ALPHA_UNDER_SEPARATION, 0, start)  # bad input raises again here
+    solution = solve(task, _ALPHA_UNDER_SEPARATION, 0, start)
     warn(_separation_warning(columns), ConvergenceWarning)
     return solution
 
