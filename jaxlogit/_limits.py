@@ -35,6 +35,11 @@ def check_results(remedy: str, fits: dict[str, int], d: int, n_classes: int | No
     check_memory(MOST_COEFFICIENTS, remedy, fits | terms)
 
 
+def check_classes(n_classes: int, n: int) -> None:
+    most = min(MOST_CLASSES, max(n, MOST_CLASSES_BEYOND_ROWS))
+    check_count(most, f"X has {n:,} rows. {RECODE}", {"classes": n_classes})
+
+
 def _product(factors: dict[str, int]) -> int:
     return math.prod(map(int, factors.values()))  # NumPy's integers would overflow
 

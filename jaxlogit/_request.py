@@ -10,7 +10,7 @@ import numpy as np
 from jaxlogit._boundary import Data, as_penalty, cast, check_finite, is_sparse, is_traced
 from jaxlogit._boundary.model_input import as_params, in_column_order
 from jaxlogit._likelihood import Bernoulli, Softmax
-from jaxlogit._limits import MOST_CLASSES, MOST_CLASSES_BEYOND_ROWS, RECODE, check_count
+from jaxlogit._limits import check_classes
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._solver.plan import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
@@ -146,8 +146,7 @@ def _check_settings(settings: Settings, n: int, d: int) -> None:
         raise ValueError(f"tol must be a positive number of standard errors, not {tol!r}.")
     if max_steps is not None and not (isinstance(max_steps, int | np.integer) and max_steps > 0):
         raise ValueError(f"max_steps must be a positive integer, not {max_steps!r}.")
-    most_classes = min(MOST_CLASSES, max(n, MOST_CLASSES_BEYOND_ROWS))
-    check_count(most_classes, f"X has {n:,} rows. {RECODE}", {"classes": settings.n_classes or 1})
+    check_classes(settings.n_classes or 1, n)
     if (size := (settings.n_classes or 1) * (d + 1)) > _MOST_PARAMETERS:
         raise ValueError(
             f"The model has {size:,} parameters, and the solver would need {400 * size / 1e9:,.0f} "

@@ -24,6 +24,7 @@ from jaxlogit._limits import (
     MOST_STEPS,
     MOST_TRAINED_LOGITS,
     RECODE,
+    check_classes,
     check_count,
     check_memory,
     check_results,
@@ -153,6 +154,7 @@ def _check_softmax_size(n: int, d: int, n_classes: int) -> None:
     logits = {"rows": n, "classes": n_classes}
     check_memory(MOST_TRAINED_LOGITS, "Use fewer rows, or `fit`, which reads blocks.", logits)
     check_results("Use fewer columns or classes.", {}, d, n_classes)
+    check_classes(n_classes, n)
 
 
 def _check_integer(name: str, value: Any, *, least: int) -> None:

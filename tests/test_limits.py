@@ -15,6 +15,7 @@ KEY, BILLION = jax.random.key(0), 10**9
 X, Y, _ = jl.datasets.correlated(500, 3)
 WIDE = scipy.sparse.eye_array(500, 10**5, format="csr")
 TALL, TALL_Y, _ = jl.datasets.sat_scores(150_000)
+ZEROS = np.zeros(1_250_000)
 
 REQUESTS = {
     "1,000,000,000 draws; the limit is 10,000,000": [
@@ -30,6 +31,7 @@ REQUESTS = {
         lambda: jl.fit_path(X, Y, l1_grid=range(BILLION)),
         lambda: jl.cross_validate(KEY, X, Y, l2_grid=np.broadcast_to(1.0, BILLION)),
         lambda: LogisticRegressionCV(Cs=BILLION).fit(X, Y),
+        lambda: LogisticRegressionCV(alphas=BILLION).fit(X, Y),
     ],
     "10,000 penalties x 3 classes x 100,001 terms": [
         lambda: jl.fit_path(WIDE, Y, grid_size=10**4, n_classes=3),
@@ -42,14 +44,19 @@ REQUESTS = {
         lambda: jl.cross_validate(KEY, TALL, TALL_Y, folds=np.arange(150_000)),
     ],
     "1,000,000,000 steps; the limit is 100,000,000": [lambda: jl.train(X, Y, steps=BILLION)],
-    "1,000,000 classes; the limit is 262,144": [
+    "1,000,000 classes; the limit is 32,768": [
         lambda: jl.train(X, Y, n_classes=10**6),
         lambda: jl.train(X, Y, n_classes=10**6, offset=1.0),
     ],
-    "150,000 rows x 250,000 classes, .* 300 GB": [
-        lambda: jl.train(TALL, TALL_Y, n_classes=250_000),
+    "40,000 classes; the limit is 32,768": [lambda: jl.fit(TALL, TALL_Y, n_classes=40_000, l2=1.0)],
+    "5,000 classes; the limit is 4,096. X has 500 rows": [
+        lambda: jl.fit(X, Y, n_classes=5000, l2=1.0),
+        lambda: jl.train(X, Y, n_classes=5000),
     ],
-    "100,000 classes x 100,001 terms": [lambda: jl.train(WIDE, Y, n_classes=10**5)],
+    "1,250,000 rows x 30,000 classes, .* 300 GB": [
+        lambda: jl.train(ZEROS, ZEROS, n_classes=30_000),
+    ],
+    "30,000 classes x 100,001 terms": [lambda: jl.train(WIDE, Y, n_classes=30_000)],
     "1,000,000,000 bins": [lambda: calibration(Y, Y, bins=BILLION)],
     "10,000,000,000 rows, .* 80 GB": [lambda: jl.datasets.sat_scores(10**10)],
     "1,000,000,000 rows x 50 columns": [lambda: jl.datasets.two_gaussians(BILLION, 50)],
