@@ -7,6 +7,7 @@ import warnings
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -176,7 +177,6 @@ def test_sparse_x():
 
 
 def test_jax_in_jax_out_and_names():
-    pd = pytest.importorskip("pandas")
     X, y, _ = jl.datasets.correlated(80, 2)
     fits = jl.fit_many(pd.DataFrame(X, columns=["a", "b"]), jnp.stack([y, 1 - y]))
     assert isinstance(fits.coef, jax.Array) and fits.coef.dtype == np.float32
