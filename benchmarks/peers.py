@@ -21,8 +21,9 @@ def scikit_learn(problem: Problem, solver: str, init: Answer | None = None) -> P
     def solve(steps):
         from sklearn.linear_model import LogisticRegression
 
-        C = 1 / problem.l2 if problem.l2 else np.inf
-        model = LogisticRegression(C=C, solver=solver, max_iter=steps, tol=1e-15, warm_start=True)
+        model = LogisticRegression(
+            alpha=problem.l2, solver=solver, max_iter=steps, tol=1e-15, warm_start=True
+        )
         if init is not None:
             model.coef_, model.intercept_ = np.atleast_2d(init[0]), np.atleast_1d(init[1])
         model.fit(problem.X, problem.y, sample_weight=problem.weights)
@@ -120,7 +121,7 @@ def lasso_paths(X: np.ndarray, y: np.ndarray, grid: np.ndarray) -> list[Peer]:
         model = LogisticRegression(
             l1_ratio=1, solver="saga", tol=tolerance(effort), max_iter=1000, warm_start=True
         )
-        return walk(model, lambda l1: {"C": 1 / l1}, X)
+        return walk(model, lambda l1: {"alpha": l1}, X)
 
     def by_glmnet(effort):
         return glmnet_path(by_column, y, grid, tolerance(effort))

@@ -192,9 +192,7 @@ def estimators(table):
         return
 
     def scores(library, **options):
-        model = library.LogisticRegressionCV(
-            scoring="neg_log_loss", use_legacy_attributes=False, **options
-        )
+        model = library.LogisticRegressionCV(scoring="neg_log_loss", **options)
         return model.fit(table.X, table.y).scores_
 
     yield compare(

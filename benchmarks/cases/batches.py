@@ -99,13 +99,12 @@ def race_cross_validation(title: str, X: np.ndarray, y: np.ndarray, grid: np.nda
         from sklearn.linear_model import LogisticRegressionCV
 
         model = LogisticRegressionCV(
-            Cs=1 / grid,
+            alphas=grid,
             cv=folds,
             scoring="neg_log_loss",
             solver=solver,
             tol=tolerance(effort),
             max_iter=1000,
-            use_legacy_attributes=False,
         ).fit(X, y)
         path = model.coefs_paths_[0].reshape(len(grid), -1)
         return path[:, :-1], path[:, -1]
