@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlogit._boundary.arrays import as_array, first_true, locate
 from jaxlogit._boundary.frames import column_names, is_pandas, is_sparse
-from jaxlogit._boundary.names import by_column
+from jaxlogit._boundary.names import by_column, without_keys
 from jaxlogit._boundary.policy import cast, is_host, is_traced, numpy_can_read, working_dtype
 from jaxlogit._xp import Array, namespace
 
@@ -51,8 +51,7 @@ def as_data(
     row_weights = as_rows("weights", weights, (n,))
     row_offset = as_rows("offset", offset, (n,), () if n_classes is None else (n_classes,))
     check_aligned(X=X, y=y, weights=weights, offset=offset)
-    # JAX would sort a dict's keys, and fail on mixed ones before `by_column` could explain.
-    also = tuple([*value.values()] if isinstance(value, dict) else value for value in also)
+    also = without_keys(*also)
     return settle(matrix, labels, row_weights, row_offset, column_names(X), also, numpy_rows)
 
 

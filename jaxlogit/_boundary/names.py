@@ -76,6 +76,11 @@ def by_column(name: str, value: Any, columns: Names | None) -> Any:
     return as_array(name, value)[..., np.array(permutation(name, given, columns, remedy), int)]
 
 
+def without_keys(*arguments: Any) -> tuple[Any, ...]:
+    """For JAX to look into. It sorts a dict's keys, and would fail before `by_column` explains."""
+    return tuple([*value.values()] if isinstance(value, dict) else value for value in arguments)
+
+
 def permutation(name: str, given: Names, columns: Names, remedy: str) -> list[int]:
     """`positions`, where the argument `name` must have exactly the `columns` of X."""
     positions("X", columns, name, given, remedy)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxlogit._boundary import Data, as_array, check_values, is_traced
+from jaxlogit._boundary.names import without_keys
 from jaxlogit._experiments.batch import measure, on_host, replaced
 from jaxlogit._limits import MOST_FITS, MOST_GRID_POINTS, check_count, check_results
 from jaxlogit._request import Settings, make_request, per_column
@@ -49,7 +50,7 @@ def make_grid(
     grid_size: int | None,
 ) -> Grid:
     """`data.y` may be a stack of targets, all of which an automatic grid then suits."""
-    if is_traced(data, l1_grid, l2_grid, l1, l2):
+    if is_traced(data, without_keys(l1_grid, l2_grid, l1, l2)):
         raise ValueError(
             "Paths and cross-validation need concrete arrays. Under jit, vmap or grad, pass the "
             "grid to `fit_many` as `l2=grid[:, None]`."
