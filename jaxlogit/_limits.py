@@ -6,6 +6,7 @@ MOST_FITS = 10**7  # of one call: draws, or targets x folds x penalties
 MOST_GRID_POINTS = 10**5
 MOST_FOLDS = 10**5
 MOST_COEFFICIENTS = 2**31  # of one call's results
+MOST_PARAMETERS = 2**26  # of one fit: the solver keeps about 50 vectors of this length
 MOST_STEPS = 10**8  # of `train`, which keeps a loss for each
 MOST_CLASSES = 2**15  # the proof of convergence holds a matrix of classes x classes
 MOST_CLASSES_BEYOND_ROWS = 2**12

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlogit._boundary import Data, is_sparse, is_traced
 from jaxlogit._float64 import with_float64
+from jaxlogit._limits import MOST_PARAMETERS
 from jaxlogit._model.sums import AnyParams
 from jaxlogit._per_device import per_device
 from jaxlogit._request import Settings, make_request, per_column
@@ -19,7 +20,7 @@ from jaxlogit._solver.strategy import investigate, unsolved
 from jaxlogit._solver.target import Target, promised_accuracy
 from jaxlogit._solver.traced import on_device
 from jaxlogit._status import Status
-from jaxlogit._xp import Array, branch, is_jax, with_solver_settings
+from jaxlogit._xp import Array, if_needed, is_jax, with_solver_settings
 
 
 def has_reached(params: AnyParams, data: Data, l2: Array, settings: Settings, near: Array) -> Array:
@@ -28,15 +29,18 @@ def has_reached(params: AnyParams, data: Data, l2: Array, settings: Settings, ne
     if arrays is not None and is_sparse(data.X):  # the solver reads sparse rows on the host only
 
         def on_host(params: AnyParams, rows: tuple[Array, ...], l2: Array, near: Array) -> Array:
-            concrete = Data(data.X, *jax.device_get(rows), data.dtype, True, None)
+            y, weights, offset = jax.device_get(rows)
+            concrete = data._replace(y=y, weights=weights, offset=offset, host=True)
             return has_reached(jax.device_get(params), concrete, l2, settings, np.asarray(near))
 
         return jax.pure_callback(on_host, near, *arrays, vmap_method="sequential")
 
     l2 = per_column("l2", l2, data)
     unpenalised = 0 if is_traced(l2) else int((l2 == 0).sum())
-    if unpenalised and not holds_hessian(settings.n_classes or 1, unpenalised):
-        return near & False  # nothing could rule out separation
+    n_logits = settings.n_classes or 1
+    unchecked = unpenalised and not holds_hessian(n_logits, unpenalised)
+    if unchecked or n_logits * (len(l2) + 1) > MOST_PARAMETERS:
+        return near & False  # beyond the limits of `fit`, nothing is proved
     if not is_traced(near) and not near:
         return near
     inputs, options = make_request(data, l2, np.zeros(len(l2)), params, settings)
@@ -58,9 +62,7 @@ def _on_device(inputs: Inputs, near: Array, *, options: Options) -> Array:
 @with_solver_settings
 def _traced(inputs: Inputs, near: Array, options: Options) -> Array:
     problem = on_device(inputs.in_float64(), options)
-    return branch(
-        near, lambda: _is_at(problem, investigate(problem, unsolved(problem))), lambda: near
-    )
+    return if_needed(near, lambda: _is_at(problem, investigate(problem, unsolved(problem))), near)
 
 
 def _is_at(problem: Problem, optimum: Solution) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlogit._boundary import Data, as_penalty, cast, check_finite, is_sparse, is_traced
 from jaxlogit._boundary.model_input import as_params, in_column_order
 from jaxlogit._likelihood import Bernoulli, Softmax
-from jaxlogit._limits import check_classes
+from jaxlogit._limits import MOST_PARAMETERS, check_classes
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._solver.plan import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
@@ -18,8 +18,6 @@ from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._status import Status, TooManyUnpenalisedError
 from jaxlogit._sweeps.contract import Block
 from jaxlogit._xp import Array, is_jax, namespace
-
-_MOST_PARAMETERS = 2**26  # the solver keeps about 50 vectors of this length
 
 
 class Settings(NamedTuple):
@@ -147,10 +145,10 @@ def _check_settings(settings: Settings, n: int, d: int) -> None:
     if max_steps is not None and not (isinstance(max_steps, int | np.integer) and max_steps > 0):
         raise ValueError(f"max_steps must be a positive integer, not {max_steps!r}.")
     check_classes(settings.n_classes or 1, n)
-    if (size := (settings.n_classes or 1) * (d + 1)) > _MOST_PARAMETERS:
+    if (size := (settings.n_classes or 1) * (d + 1)) > MOST_PARAMETERS:
         raise ValueError(
             f"The model has {size:,} parameters, and the solver would need {400 * size / 1e9:,.0f} "
-            f"GB for them; the limit is {_MOST_PARAMETERS:,}. Use fewer columns or classes."
+            f"GB for them; the limit is {MOST_PARAMETERS:,}. Use fewer columns or classes."
         )
 
 

@@ -63,7 +63,11 @@ def branch[T](condition: Array, if_true: Callable[[], T], if_false: Callable[[],
 
 
 def if_needed[T](needed: Array, compute: Callable[[], T], default: T) -> T:
-    """`branch`, except that under `vmap` it costs nothing unless some member needs it."""
+    """`compute()` or `default`.
+
+    Under `vmap` it costs nothing unless some member needs it. `branch` would always run it, and on
+    a copy of X for each member.
+    """
     return loop(lambda state: state[0], lambda state: (~state[0], compute()), (needed, default))[1]
 
 

@@ -54,7 +54,9 @@ def near_the_optimum(n_classes, l2, l1):
 
 def looseness(proofs, points):
     assert all(proof.change <= MOST_CHANGE for proof in proofs)
-    return np.array([proof.distance / true for proof, (_, true) in zip(proofs, points, strict=True)])
+    return np.array(
+        [proof.distance / true for proof, (_, true) in zip(proofs, points, strict=True)]
+    )
 
 
 @pytest.mark.parametrize("n_classes", [None, 3])

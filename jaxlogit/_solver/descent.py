@@ -13,7 +13,7 @@ import numpy as np
 from jaxlogit._solver.objective import RUNNING, Objective, Point
 from jaxlogit._solver.target import Proof, Target
 from jaxlogit._status import Status
-from jaxlogit._xp import Array, branch, choose, loop
+from jaxlogit._xp import Array, choose, if_needed, loop
 
 # Two ways to end as NOT_CONVERGED that more steps would not mend.
 UNPROVED = -2  # a new curvature might
@@ -76,9 +76,7 @@ def descend(
 
     def approach_and_prove(state: State) -> State:
         state = _approach(objective, target, state, budget)
-        return branch(
-            state.status == _ARRIVED, lambda: _judge(objective, prove, state), lambda: state
-        )
+        return if_needed(state.status == _ARRIVED, lambda: _judge(objective, prove, state), state)
 
     state = loop(
         lambda state: (state.status == RUNNING) & (state.n_steps < budget),

@@ -24,7 +24,7 @@ from jaxlogit._solver.target import NEAR, Proof, Target, promised_accuracy
 from jaxlogit._sweeps import reductions
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.features import Features, Model
-from jaxlogit._xp import Array, branch, namespace
+from jaxlogit._xp import Array, if_needed, namespace
 
 
 class Root(NamedTuple):
@@ -99,14 +99,14 @@ class Exact(NamedTuple):
         else:
             step, found = proximal_step(objective, point, hessian, keep, noise)
 
-        # Rounding shows in the decrement itself, so one this small also vouches for the last digits.
+        # Rounding shows in the decrement itself, so a small one also vouches for the digits.
         distance = decrement(objective, point, step)
         enough = max(target.accuracy, promised_accuracy(objective.options.dtype)) / 2
         close = found & (hessian.inflation < objective.eps**-0.4) & (distance <= enough)
-        proof = branch(
+        proof = if_needed(
             close,
             lambda: _prove(objective, target, point, totals, hessian, step),
-            lambda: Proof.none(distance),
+            Proof.none(distance),
         )
         # The Hessian changes along a step by at most the fraction that the probabilities do.
         remaining = xp.maximum(proof.shortfall, distance * proof.change / target.tol)

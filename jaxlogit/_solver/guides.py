@@ -21,9 +21,7 @@ from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
 from jaxlogit._xp import Array, choose
 
 _MEMORY = 12
-_MARGIN = (
-    1.2  # a proof finds a little more distance than the steps do, and one that fails is wasted
-)
+_MARGIN = 1.2  # a proof finds a little more distance than the steps do
 
 
 class Newton(NamedTuple):
@@ -158,8 +156,8 @@ class QuasiNewton(NamedTuple):
         xp, curvature, forecast = objective.xp, self.curvature, self.forecast
         allowed = target.allowed(point.value)
         if not isinstance(curvature, Full):
-            # These hide flat directions, so a short step says little. But do not wait for one that
-            # is shorter than the gradient's rounding: the proof will say whether digits are lacking.
+            # These hide flat directions, so a short step says little. But wait for none that is
+            # shorter than the gradient's rounding: the proof will say whether digits are lacking.
             floor = objective.eps * (20 * len(step) ** 0.5 + 4 * len(objective.rows.data.y) ** 0.5)
             floor = floor * xp.minimum(abs(point.value), 1) ** 0.5
             remaining = distance / xp.maximum(allowed / _looseness(objective), floor)
@@ -198,7 +196,9 @@ class Proximal(NamedTuple):
         def learn() -> Array:
             pair = xp.stack([change, expected])
             signs = xp.stack([1 / (move @ change), -1 / (move @ expected)])
-            return self.hessian + pair.T @ (signs[:, None] * pair)
+            updated = pair.T @ (signs[:, None] * pair)
+            updated += self.hessian  # in place on the host
+            return updated
 
         informative = (move @ change > 1e-3 * (move @ expected)) & (move @ expected > 0)
         hessian = choose(informative, learn, lambda: self.hessian)

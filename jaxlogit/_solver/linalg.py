@@ -47,12 +47,17 @@ _one_at_a_time.defjvp(functools.partial(jax.jvp, _by_library))
 
 
 def _inverse_factor_on_host(matrix: Array, keep: Array, jitter: float) -> Array:
-    work, dropped = matrix.copy(), np.flatnonzero(~keep)
-    work.flat[:: len(keep) + 1] *= 1 + jitter
-    work[dropped], work[:, dropped], work[dropped, dropped] = 0, 0, 1
-    lower, failed = lapack.dpotrf(work.T, lower=True, overwrite_a=True)
-    factor = work * np.nan if failed else lapack.dtrtri(lower, True, overwrite_c=True)[0].T
-    factor[dropped, dropped] = 0
+    kept = np.flatnonzero(keep)
+    whole = len(kept) == len(keep)
+    work = matrix.copy() if whole else matrix.take(kept, axis=0).take(kept, axis=1)
+    if len(kept):
+        work.flat[:: len(kept) + 1] *= 1 + jitter
+        lower, failed = lapack.dpotrf(work.T, lower=True, overwrite_a=True)
+        work = work * np.nan if failed else lapack.dtrtri(lower, True, overwrite_c=True)[0].T
+    if whole:
+        return work
+    factor = np.zeros(matrix.shape)
+    factor[np.ix_(kept, kept)] = work
     return factor
 
 
@@ -133,6 +138,8 @@ def diagonal(matrix: Array) -> Array:
 def add_diagonal(matrix: Array, values: Array) -> Array:
     if is_jax(matrix):
         return matrix + jnp.eye(len(values), dtype=matrix.dtype) * values[None, :]
+    if not values.any():
+        return matrix
     total = matrix.copy()
     total.flat[:: len(values) + 1] += values
     return total

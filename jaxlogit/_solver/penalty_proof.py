@@ -65,7 +65,7 @@ def _stiff_terms(objective: Objective, theta: Array, l1: Array) -> tuple[Stiff, 
 
 
 def _block_curvature(objective: Objective, theta: Array, stiff: Stiff) -> tuple[Full, Array, Array]:
-    """The stiff terms' Hessian, in their basis; which parameters it moves; each class's curvature."""
+    """The stiff terms' Hessian in their basis, the parameters in it, and each class's mass."""
     xp, n_logits, size = objective.xp, objective.n_logits, len(stiff.terms)
     hessian = objective.sweep(_block_hessian, theta, stiff, width=n_logits * size)["hessian"]
     mass = diagonal(hessian)[::size]

@@ -15,7 +15,7 @@ from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.features import Model
-from jaxlogit._xp import Array, namespace
+from jaxlogit._xp import Array, is_jax, namespace
 
 _STALE = 100  # a shortfall beyond which a new Hessian is cheaper than more steps
 
@@ -39,7 +39,7 @@ def by_hessian(
     curvature: Full | None = None,
     near: Array = False,
 ) -> Proof:
-    """`proposed` is the guide's step, which shows a lasso's zeros. `curvature` saves a factorisation."""
+    """`proposed` is the guide's step, which shows a lasso's zeros."""
     xp, hessian, boost = objective.xp, measured.hessian, measured.rows.boost
     step, pull, keep = 0 * proposed, point.gradient, objective.identified
     if objective.l1 is not None:
@@ -114,11 +114,14 @@ def shifted(rows: Objective, theta: Array, anchor: Array, step: Array) -> tuple[
 
 
 def _shifted(block: Block, model: Model, theta: Array, anchor: Array, step: Array) -> Totals:
-    features = model.features(block)
-    eta, then = (model.logits(block, features, at) for at in (theta, anchor))
-    return divergence_totals(
-        block, model, eta, model.likelihood.response(then, features.times(step))
-    )
+    features, vectors = model.features(block), (theta, anchor, step)
+    if is_jax(block.y):  # under `vmap`, the anchor's product is shared
+        eta, then, move = map(features.times, vectors)
+    else:
+        products = features.times(np.reshape(vectors, (-1, theta.shape[-1])))
+        eta, then, move = products.reshape(3, *theta.shape[:-1], -1)
+    shift = model.likelihood.response(model.with_offset(block, then), move)
+    return divergence_totals(block, model, model.with_offset(block, eta), shift)
 
 
 def divergence_totals(block: Block, model: Model, eta: Array, shift: Array) -> Totals:
@@ -134,6 +137,7 @@ def divergence_totals(block: Block, model: Model, eta: Array, shift: Array) -> T
 def on_support(objective: Objective, point: Point, proposed: Array) -> tuple[Array, Array, Array]:
     """What a lasso's step leaves free; the part of it that makes the zeros; and the slope."""
     xp, signs = objective.xp, objective.xp.sign(point.theta + proposed)
+    assert objective.l1 is not None
     zero = (signs == 0) & (objective.l1 > 0)
     slope = point.gradient + objective.l1 * signs
     return objective.identified & ~zero, xp.where(zero, -point.theta, 0), slope
@@ -154,7 +158,7 @@ def lasso_gap(
     xp, l1, signs = objective.xp, objective.l1, objective.xp.sign(point.theta + proposed)
     assert l1 is not None
     zero = (signs == 0) & (l1 > 0) & objective.free
-    # Duplicate columns tie exactly. float32 cannot tell that from a near miss, and float64 need not.
+    # Duplicate columns tie exactly. Only float64 has the digits to let such a tie pass.
     margin = blur + (noise if objective.eps > 1e-10 else -tie_tolerance(objective, noise))
     excess = xp.where(zero, xp.maximum(abs(gradient) + margin - l1, 0), 0)
     subgradient = xp.where(zero, xp.clip(-gradient, -l1, l1), l1 * signs)
@@ -165,6 +169,7 @@ def lasso_gap(
 
 def tie_tolerance(objective: Objective, noise: Array) -> Array:
     """By how much a zero's gradient may pass its L1 penalty through rounding alone."""
+    assert objective.l1 is not None
     return noise + 1e3 * objective.eps * objective.l1
 
 
@@ -188,7 +193,7 @@ def logit_rounding(objective: Objective, point: Point, curvature: Array) -> Arra
 
 
 def _flattest(factor: Array, noise: Array) -> Array:
-    """About the most that this noise in the gradient moves any one parameter, in standard errors."""
+    """About the most that the gradient's `noise` moves any one parameter, in standard errors."""
     vector = np.random.default_rng(0).standard_normal(len(noise)).astype(noise.dtype)
     for _ in range(3):
         vector = (noise**2 * (factor @ vector)) @ factor

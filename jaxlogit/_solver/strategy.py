@@ -20,7 +20,7 @@ from jaxlogit._solver.rank import about_medians, aliased_columns, recentred
 from jaxlogit._solver.separation import Wary
 from jaxlogit._status import Status
 from jaxlogit._sweeps import reductions
-from jaxlogit._xp import Array, branch, if_needed, is_jax
+from jaxlogit._xp import Array, if_needed, is_jax
 
 _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
@@ -116,7 +116,7 @@ def _affords_exact_steps(objective: Objective, plan: Plan) -> bool:
 def _solve_patiently(
     problem: Problem, objective: Objective, plan: Plan, last: Solution, wary: bool
 ) -> Solution:
-    """Go on from `last` with the best curvature short of exact steps, which `wary` says are cheap."""
+    """Go on from `last` with the best curvature short of exact steps."""
     xp, size = objective.xp, len(objective.null)
     if problem.l1 is not None and size <= MOST_SOFTMAX_TERMS:
         plan = plan._replace(method=Method.FULL, patience=min(plan.patience, 30))
@@ -125,7 +125,9 @@ def _solve_patiently(
         budget = _HOPEFUL_ROUNDS * plan.patience
     elif wary:
         patient = size > _CHEAP_TERMS and ~problem.unpenalised.any()
-        budget = xp.where(patient, budget, xp.minimum(first_budget(problem, objective, plan), plan.patience))
+        budget = xp.where(
+            patient, budget, xp.minimum(first_budget(problem, objective, plan), plan.patience)
+        )
     budget = xp.minimum(budget, _steps_left(problem, last.n_steps))
     objective = about_medians(objective).without(last.aliased)
     outcome = minimise(objective, plan, _better_start(objective, last), budget, rough=False)
@@ -176,7 +178,7 @@ def _diagnose_suspects(problem: Problem, last: Solution) -> Solution:
             status=status, aliased=spread(found.aliased), separating=spread(found.separating)
         )
 
-    return branch((part.l2 == 0).any(), diagnose, lambda: last)
+    return if_needed((part.l2 == 0).any(), diagnose, last)
 
 
 def _solve_warily(problem: Problem, objective: Objective, plan: Plan, last: Solution) -> Solution:

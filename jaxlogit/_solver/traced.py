@@ -97,7 +97,7 @@ def _investigate_failures(
         # Repeating the first fills the group without adding work.
         (chosen,) = jnp.nonzero(unsettled, size=group, fill_value=jnp.argmax(unsettled))
         one, mapped = functools.partial(_investigate, options=options, members=group), group > 1
-        chosen = chosen if mapped else chosen[0]  # alone, a member skips the branches it needs not
+        chosen = chosen if mapped else chosen[0]  # one member needs no masks
         found = (jax.vmap(one, (batch_axes(batched), 0)) if mapped else one)(
             members_of(inputs, batched, chosen), jax.tree.map(lambda all_: all_[chosen], solution)
         )

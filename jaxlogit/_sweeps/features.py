@@ -40,7 +40,9 @@ class Model:
         return Features(x - (_repeated(centre, x.shape[0]) if issparse(x) else centre), None)
 
     def logits(self, block: Block, features: "AnyFeatures", theta: Array) -> Array:
-        eta = features.times(theta)
+        return self.with_offset(block, features.times(theta))
+
+    def with_offset(self, block: Block, eta: Array) -> Array:
         if block.offset is not None:
             eta = eta + block.offset.T
         return eta if self.class_mask is None else eta + self.class_mask.astype(eta.dtype)
