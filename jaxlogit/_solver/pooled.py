@@ -146,7 +146,8 @@ def _borrowed_proof(
     """The cheapest proof that applies, then the probe; and about how loose they will be."""
     radius = pool.reach @ curvature.variance**0.5
     coarse: Array = 1.0  # so that the proof itself must reach the promised accuracy
-    loose = jnp.maximum(8, 80 * radius * target.accuracy) if own_rows else 6
+    # One member that falls short costs its whole chunk more steps and a second proof.
+    loose = jnp.maximum(8, 80 * radius * target.accuracy) if own_rows else 12
     if pool.radius is not None:
         safe = pool.radius < np.inf
         coarse = jnp.where(safe, coarseness(objective, curvature, pool.reach), coarse)

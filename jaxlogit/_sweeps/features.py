@@ -14,6 +14,7 @@ from jaxlogit._sweeps.contract import Block
 from jaxlogit._xp import Array, is_jax, namespace
 
 _NARROW_COLUMNS, _NARROW_ROWS = 32, 4096
+_UNPACKED_NUMBERS = 2**17
 
 
 @jax.tree_util.register_dataclass
@@ -198,5 +199,9 @@ def _down_columns(extreme: Any, x: Array) -> Array:
 
 
 def _product(a: Array, b: Array) -> Array:
+    if isinstance(b, np.ndarray) and a.ndim == 2 and len(a) <= 4 and b.flags.f_contiguous:
+        # BLAS repacks a large matrix before a product, which a few vectors do not repay.
+        size = max(_UNPACKED_NUMBERS // max(len(b), 1), 1)
+        return np.hstack([np.dot(a, b[:, i : i + size]) for i in range(0, b.shape[1] or 1, size)])
     # For a short result, NumPy's `@` keeps the GIL, and `dot` copies a strided matrix.
     return np.dot(a, b) if isinstance(b, np.ndarray) and b.flags.forc else a @ b
