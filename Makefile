@@ -3,14 +3,19 @@ PYTHON ?= python3
 EXTRAS ?=
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/with-core $(EXTRAS:%=.venv/with-%)
 	$(BIN)/python -m jaxlogit
 
 # Idle BLAS threads would otherwise spin, and slow the other worker.
+PYTEST := OPENBLAS_THREAD_TIMEOUT=10 $(BIN)/python -m pytest -n 2
+
 test: .venv/with-test $(EXTRAS:%=.venv/with-%)
-	OPENBLAS_THREAD_TIMEOUT=10 $(BIN)/python -m pytest -n 2
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/with-test $(EXTRAS:%=.venv/with-%)
+	$(PYTEST) -m slow
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .

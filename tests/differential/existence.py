@@ -9,6 +9,7 @@ from .exact import LONG, Design, NoVerdict, triangle
 # What is left of a column after earlier ones, in units of the rounding of all that are involved.
 _PLAINLY_INDEPENDENT = 16
 _EXACTLY_DEPENDENT = 0.02  # this one in float64's rounding, whatever the data's dtype
+_QR_ROUNDING = 1e5  # the errors of many equal rows add up
 
 
 def _balanced(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,10 +38,12 @@ def aliased_columns(
     while j < len(kept):
         combination = np.r_[-solve_triangular(R[:j, :j], R[:j, j]), 1]
         size = np.linalg.norm(combination * sizes[: j + 1])
-        drop = False
-        if abs(R[j, j]) <= _PLAINLY_INDEPENDENT * np.finfo(dtype).eps * size:
+        left, eps = abs(R[j, j]), np.finfo(float).eps
+        if left <= _QR_ROUNDING * eps * size:
             left = _residual_norm(objective.Z[:, kept[: j + 1]] * rows, R[:j, :j], combination)
-            exact = left <= _EXACTLY_DEPENDENT * np.finfo(float).eps * size
+        drop = False
+        if left <= _PLAINLY_INDEPENDENT * np.finfo(dtype).eps * size:
+            exact = left <= _EXACTLY_DEPENDENT * eps * size
             drop = exact or claimed is None or claimed[positions[kept[j]]]
             grey |= not exact
         if drop:
