@@ -9,22 +9,26 @@ from typing import NamedTuple
 from jaxlogit._likelihood import softmax
 from jaxlogit._solver.curvature import FINEST_RESOLUTION
 from jaxlogit._solver.descent import Advice, decrement
-from jaxlogit._solver.lasso import proximal_step
+from jaxlogit._solver.lasso import proximal_step, steepest
 from jaxlogit._solver.linalg import triangular_factors, triangular_inverse
 from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.proof import (
     gap_as_distance,
+    gradient_rounding,
     lasso_gap,
     logit_rounding,
     on_support,
     shifted,
+    tie_tolerance,
 )
 from jaxlogit._solver.rank import refine
 from jaxlogit._solver.target import NEAR, Proof, Target, promised_accuracy
 from jaxlogit._sweeps import reductions
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.features import Features, Model
-from jaxlogit._xp import Array, if_needed, namespace
+from jaxlogit._xp import Array, if_needed, loop, namespace
+
+_REFINEMENTS = 4
 
 
 class Root(NamedTuple):
@@ -93,16 +97,23 @@ class Exact(NamedTuple):
         self, objective: Objective, target: Target, point: Point, totals: Totals, hessian: Root
     ) -> Advice:
         xp, keep = objective.xp, objective.identified
-        noise = objective.eps * totals["magnitude"].ravel()
         if objective.l1 is None:
-            step, found = -hessian.solve(objective, keep, point.gradient, point.theta), True
+            step = -hessian.solve(objective, keep, point.gradient, point.theta)
         else:
-            step, found = proximal_step(objective, point, hessian, keep, noise)
+            # A root of dependent columns has few digits, so let no zero enter on a part of the
+            # slope that small. It would leave again, and enter again.
+            size, slope = (
+                xp.sqrt(totals["diagonal"].ravel()),
+                steepest(objective, point.theta, point.gradient),
+            )
+            tie = 1e-2 * size * xp.where(keep & (size > 0), abs(slope) / size, 0).max()
+            tie += tie_tolerance(objective, _tie_noise(objective, point, totals)) / 2
+            step, _ = proximal_step(objective, point, hessian, keep, tie)
 
         # Rounding shows in the decrement itself, so a small one also vouches for the digits.
         distance = decrement(objective, point, step)
         enough = max(target.accuracy, promised_accuracy(objective.options.dtype)) / 2
-        close = found & (hessian.inflation < objective.eps**-0.4) & (distance <= enough)
+        close = (hessian.inflation < objective.eps**-0.4) & (distance <= enough)
         proof = if_needed(
             close,
             lambda: _prove(objective, target, point, totals, hessian, step),
@@ -125,19 +136,37 @@ def _prove(
     proposed: Array,
 ) -> Proof:
     xp, theta, noise = objective.xp, point.theta, objective.eps * totals["magnitude"].ravel()
-    keep, step, pull, slack = objective.identified, 0 * theta, point.gradient, 0
-    if objective.l1 is not None:
+    if objective.l1 is None:
+        factor, whitened, flat = hessian.whiten(
+            objective, objective.identified, point.gradient, theta
+        )
+        step, slack = -factor @ whitened, 0
+    else:
         keep, step, pull = on_support(objective, point, proposed)
-        pull = pull + hessian.times(step)
-    factor, whitened, flat = hessian.whiten(objective, keep, pull, theta)
-    step = step - factor @ whitened
-    if objective.l1 is not None:
-        slack = lasso_gap(objective, point, proposed, point.gradient + hessian.times(step), noise)
+
+        def refined(last: tuple[Array, ...]) -> tuple[Array, ...]:
+            """Ties among the zeros need more digits than the root has, so take true products."""
+            step, image, _, _, rounds = last
+            factor, whitened, flat = hessian.whiten(objective, keep, pull + image, theta + step)
+            step = step - factor @ whitened
+            image = objective.sweep(reductions.hessian_times, theta, step.reshape(objective.shape))
+            return step, image["product"].ravel() + objective.l2 * step, factor, flat, rounds + 1
+
+        start = step, hessian.times(step), hessian.basis, keep, xp.int32(0)
+        step, image, factor, flat, _ = loop(lambda last: last[-1] < _REFINEMENTS, refined, start)
+        slack = lasso_gap(
+            objective, point, proposed, point.gradient + image, _tie_noise(objective, point, totals)
+        )
     divergence, change = shifted(objective, theta, theta, step)
     rounding = xp.sqrt(xp.where(flat, 0, noise**2 @ factor**2).sum())
     rounding += logit_rounding(objective, point, totals["diagonal"].ravel())
     distance = gap_as_distance(objective, step, divergence, change, slack) + rounding
     return Proof(distance, change, target.allowed(point.value, near=True), rounding < NEAR)
+
+
+def _tie_noise(objective: Objective, point: Point, totals: Totals) -> Array:
+    usual = gradient_rounding(objective, point, totals["diagonal"].ravel())
+    return objective.xp.maximum(usual, objective.eps * totals["magnitude"].ravel())
 
 
 def whitened_sums(block: Block, model: Model, theta: Array, basis: Array) -> Totals:

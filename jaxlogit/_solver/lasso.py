@@ -7,7 +7,6 @@ import numpy as np
 from jaxlogit._solver.linalg import solve_positive
 from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.orthant import movable_parameters, to_medians
-from jaxlogit._solver.proof import tie_tolerance
 from jaxlogit._xp import Array, choose, loop
 
 _LENGTHS = 0.5 ** np.arange(8)
@@ -58,12 +57,15 @@ def stop_at_zero(objective: Objective, theta: Array, step: Array) -> Array:
 
 
 def proximal_step(
-    objective: Objective, point: Point, hessian: Quadratic, movable: Array, noise: Array = 0
+    objective: Objective, point: Point, hessian: Quadratic, movable: Array, tie: Array = 0
 ) -> tuple[Array, Array]:
-    """The step to the model's minimum, and whether it was found. `noise` is the gradient's."""
+    """The step to the model's minimum, and whether it was found.
+
+    A zero stays one unless its gradient passes the penalty by more than `tie`.
+    """
     xp, l1 = objective.xp, objective.l1
     assert l1 is not None
-    tie = tie_tolerance(objective, noise) / 2
+    tie = xp.maximum(tie, 500 * objective.eps * l1)
 
     def slopes(step: Array) -> tuple[Array, Array]:
         gradient = point.gradient + hessian.times(step)

@@ -70,7 +70,7 @@ def probed_share(objective: Objective, theta: Array, curvature: Full, needed: Ar
 
     def shrink(probe: _Probe) -> _Probe:
         vector = curvature.factor @ probe.whitened
-        product = objective.sweep(_hessian_times, theta, vector)["product"]
+        product = objective.sweep(reductions.hessian_times, theta, vector)["product"]
         seen = (product + objective.l2 * vector) @ curvature.factor
         length = abs(probe.whitened @ seen) / (seen @ seen)  # Barzilai and Borwein's
         taken = jnp.where(probe.number == 0, length, probe.length)
@@ -87,8 +87,3 @@ def probed_share(objective: Objective, theta: Array, curvature: Full, needed: Ar
         _Probe(jnp.where(needed & objective.free, random, 0), zero, zero, jnp.int32(0)),
     )
     return jnp.where(size(last) <= 1, 1 / (2 * last.total), 0)
-
-
-def _hessian_times(block: Block, model: Model, theta: Array, vector: Array) -> Totals:
-    features, variance = reductions.variances(block, model, theta)
-    return {"product": features.project(variance * features.times(vector))}

@@ -168,9 +168,13 @@ def lasso_gap(
 
 
 def tie_tolerance(objective: Objective, noise: Array) -> Array:
-    """By how much a zero's gradient may pass its L1 penalty through rounding alone."""
+    """By how much a zero's gradient may pass its L1 penalty through rounding alone.
+
+    In a tie, it is a sum of other gradients: those of the other classes, or the other levels.
+    """
     assert objective.l1 is not None
-    return noise + 1e3 * objective.eps * objective.l1
+    over_classes = noise.reshape(objective.n_logits, -1).sum(axis=0)
+    return 30 * objective.per_parameter(over_classes) + 1e3 * objective.eps * objective.l1
 
 
 def gradient_rounding(objective: Objective, point: Point, curvature: Array) -> Array:

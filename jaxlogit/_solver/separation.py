@@ -19,7 +19,7 @@ from jaxlogit._solver.target import Proof, Target
 from jaxlogit._status import Status
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.features import Features, Model
-from jaxlogit._xp import Array, namespace
+from jaxlogit._xp import Array, if_needed, namespace
 
 
 class Wary(NamedTuple):
@@ -46,16 +46,8 @@ class Wary(NamedTuple):
         hessian = self.exact.measure(objective, extra)
         exact, step, remaining, _ = self.exact.advise_from(objective, target, point, extra, hessian)
 
-        # How far the gradient's rounding alone could move a logit.
-        basis = hessian.basis
-        noise = eps * xp.sqrt(extra["magnitude"].ravel() ** 2 @ inverse_diagonal(basis))
-        growth = xp.sqrt((basis * basis).sum(axis=0) / (before * before).sum(axis=0))
-        blur = noise * extra["max_norm"] * xp.where(objective.identified, growth, 0).max()
-
-        blur = xp.where(
-            objective.unpenalised.reshape(-1, objective.shape[-1])[0, 1:].any(), blur, 0
-        )
         margins = _examine(objective, point.theta, step, self.exact.scale)
+        blur = _blur(objective, point.theta, extra, before, hessian.basis, margins.shift < 0.5)
         exists = (hessian.inflation < 1e-4 / eps) & (margins.shift + blur < 0.5)
         hopeful = exists | (blur < 30) | ~self.suspect.any()
         status = xp.where(hopeful, RUNNING, Status.NOT_CONVERGED)
@@ -66,6 +58,33 @@ class Wary(NamedTuple):
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return step
+
+
+def _blur(
+    objective: Objective, theta: Array, totals: Totals, before: Array, basis: Array, matters: Array
+) -> Array:
+    """How far the gradient's rounding alone could move a logit, if any column can run away."""
+    xp, noise = objective.xp, objective.eps * totals["magnitude"].ravel()
+    growth = xp.sqrt((basis * basis).sum(axis=0) / (before * before).sum(axis=0))
+    longest = totals["max_norm"] * xp.where(objective.identified, growth, 0).max()
+    bound = xp.sqrt(noise**2 @ inverse_diagonal(basis)) * longest
+    bound = xp.where(objective.unpenalised[1 : objective.shape[-1]].any(), bound, 0)
+
+    def row_by_row() -> Array:
+        """Dearer, but it sees that a nearly separated level is spared the other rows' rounding."""
+        responses = basis @ (basis.T * noise)
+        width = 2 * objective.n_logits * len(theta)
+        return objective.sweep(_longest_move, theta, responses, width=width)["max_move"]
+
+    return if_needed(matters & (bound > 0.1), row_by_row, bound)
+
+
+def _longest_move(block: Block, model: Model, theta: Array, responses: Array) -> Totals:
+    xp, z = namespace(block.y), model.features(block).dense()
+    eta = model.logits(block, Features(z[:, 1:], None), theta)
+    moves = z @ responses.astype(z.dtype).reshape(*theta.shape, -1)
+    felt = model.weighted(block, model.likelihood.variance(eta)) > 0
+    return {"max_move": 2 * xp.sqrt(xp.where(felt, (moves**2).sum(axis=-1), 0).max())}
 
 
 class Margins(NamedTuple):

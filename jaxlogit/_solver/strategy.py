@@ -144,11 +144,10 @@ def _solve_exactly(problem: Problem, objective: Objective, plan: Plan, last: Sol
 
 
 def _better_start(objective: Objective, last: Solution) -> Array:
-    """The last iterate, unless a bad `init` has left it worse than a guess."""
-    usable = last.objective * objective.unit < objective.rows.data.y.shape[0] * np.log(
-        objective.n_logits + 1
-    )
-    return objective.xp.where(usable, objective.from_caller(last.theta), objective.null)
+    """The last iterate, unless a bad `init` or an aliased column leaves it worse than a guess."""
+    theta, n = objective.from_caller(last.theta), len(objective.rows.data.y)
+    value = objective.point(theta, objective.sweep(reductions.gradient, theta)).value
+    return objective.xp.where(value < n * np.log(objective.n_logits + 1), theta, objective.null)
 
 
 def _diagnose_suspects(problem: Problem, last: Solution) -> Solution:

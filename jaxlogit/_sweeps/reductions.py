@@ -93,6 +93,12 @@ def hessian_at(
     return xp.where(same_class, within[:, :, None, :], between).reshape(n_classes * width, -1)
 
 
+def hessian_times(block: Block, model: Model, theta: Array, vector: Array) -> Totals:
+    features = model.features(block)
+    shift = model.likelihood.response(model.logits(block, features, theta), features.times(vector))
+    return {"product": features.project(model.weighted(block, shift))}
+
+
 def diagonal_curvature(block: Block, model: Model, theta: Array) -> Totals:
     """For each class, the Hessian's intercept row and its diagonal."""
     features, variance = variances(block, model, theta)

@@ -294,8 +294,8 @@ class Optimum:
     def _variance_outside_the_span(self) -> np.ndarray:
         """No row sees those directions, so the ridge alone sets their variance."""
         design, l2 = self.design, self.design.objective.l2
-        rotated = self.basis[:, _STRONG_COLUMNS + np.sum(l2 == 0) :]
-        prior = np.divide(1, l2, out=np.zeros_like(l2), where=rotated.any(axis=1))
+        kept, rotated = np.hsplit(self.basis, [_STRONG_COLUMNS + np.sum(l2 == 0)])
+        prior = np.divide(1, l2, out=np.zeros_like(l2), where=~kept.any(axis=1))
         variance, centre = np.zeros(len(design.terms)), design.centre.astype(float)
         variance[design.terms] = prior - np.square(rotated).sum(axis=1)
         variance[0] = prior @ centre**2 - np.square(centre @ rotated).sum()
