@@ -472,3 +472,85 @@ def test_a_term_with_too_many_columns_is_refused():
         jl.fit_formula("y ~ id", table)
     with refused("C(a):C(b) would make 39,402 columns"):
         jl.fit_formula("y ~ C(a) * C(b)", table)
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["I(age.fillna(0) * (z > 5))", "np.where(age.isna(), 0, z > 5)", "I(u.isna() | (z > 5))"],
+)
+def test_filling_one_column_does_not_hide_the_gaps_of_another(frame, term):
+    frame.loc[:29, "z"] = np.nan
+    model = jl.fit_formula(f"y ~ {term}", frame)
+    assert_allclose(model.coef, coef(f"y ~ {term}", frame.dropna()))
+    assert model.predict(frame)["probability"].isna().sum() == model.n_dropped == 30
+
+
+@pytest.mark.parametrize("term", ["a.fillna(b)", "ifelse(a.isna(), b, a)", "a.mask(a.isna(), b)"])
+def test_a_column_that_fills_gaps_may_have_its_own(frame, term):
+    halves = frame.assign(a=frame["z"].where(frame["u"]), b=frame["z"].mask(frame["u"]))
+    assert_allclose(coef(f"y ~ {term}", halves), coef("y ~ z", frame))
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+def test_times_keep_their_zone(frame, convert):
+    hours = frame["age"] % 24
+    frame["t"] = pd.Timestamp("2020-01-01", tz="Asia/Tokyo") + pd.to_timedelta(hours, "h")
+    assert_allclose(coef("y ~ t.dt.hour", convert(frame)), coef("y ~ I(age % 24)", frame))
+
+
+def test_a_dict_keeps_the_order_of_levels_and_may_be_one_row():
+    y = pl.Series(np.where(Y, "case", "control"), dtype=pl.Enum(["control", "case"]))
+    model = jl.fit_formula("y ~ x", {"y": y, "x": X})
+    assert_allclose(model.coef, COEF)
+    assert_allclose(model.predict({"x": 1})["probability"], [0.75])
+
+
+@pytest.mark.parametrize("argument", ["weights", "offset", "clusters"])
+def test_masked_entries_are_gaps(frame, argument):
+    masked = np.ma.masked_array(frame["age"] % 3 + 1, frame.index < 30)
+    expected = coef("y ~ z", frame[30:], **{argument: masked.compressed()})
+    assert_allclose(coef("y ~ z", frame, **{argument: masked}), expected)
+
+
+def test_long_identifiers_do_not_run_together(frame):
+    small = jl.fit_formula("y ~ z", frame, clusters="age")
+    frame["id"] = frame["age"].astype(np.uint64) + np.uint64(2**63)
+    assert_allclose(jl.fit_formula("y ~ z", frame, clusters="id").inference.se, small.inference.se)
+    frame["id"] = (frame["age"] + 2**60).astype("Int64").mask(frame.index == 0)
+    with refused("lost their last digits"):
+        jl.fit_formula("y ~ z", frame, clusters="id")
+    with refused("lost their last digits"):
+        jl.fit_formula("y ~ C(id)", frame)
+
+
+def test_a_model_keeps_its_own_copy_of_the_callers_arrays(frame):
+    cuts = np.array([40.0, 60.0])
+    model = jl.fit_formula("y ~ np.digitize(age, cuts)", frame)
+    cuts += 20
+    assert_frame_equal(model.predict(frame), model.predict())
+
+
+def test_text_is_compared_only_with_its_own_spelling(frame):
+    with refused("compares g with 'A', but it has 'a'"):
+        coef("y ~ g.isin(['A', 'b'])", frame)
+    with refused("compares g with 'a', but it has 'A '"):
+        jl.fit_formula("y ~ I(g == 'a')", frame).predict({"g": ["b", "A "]})
+    coded = frame.assign(g=frame["g"].map({"a": "1", "b": "2", "c": "3+"}))
+    with refused("compares g with '1', but it has 1"):
+        jl.fit_formula("y ~ I(g == '1')", coded).predict({"g": [1, 2]})
+
+
+def test_clock_times_and_lettered_gap_marks_are_refused(frame):
+    with refused("times as text"):
+        coef("y ~ t", frame.assign(t=[f"{age % 24}:{age % 60:02d}" for age in frame["age"]]))
+    with refused("'.a'", "missing value"):
+        coef("y ~ g", frame.assign(g=frame["g"].replace("c", ".a")))
+
+
+@pytest.mark.parametrize(
+    ("term", "advice"),
+    [("u and v", "`&`"), ("30 < age < 50", "(1 < x) &"), ("~age", "1 - x"), ("age %% 2", "`//`")],
+)
+def test_logic_that_does_not_work_by_row_gets_what_to_write(frame, term, advice):
+    with refused(advice):
+        coef(f"y ~ I({term})", frame)

@@ -31,17 +31,43 @@ def checked_values(
         if isinstance(values.dtype, pd.CategoricalDtype) and _is_label(reference, written):
             escape = None if reference.parent is None else ""
             labels.check_labels(name, values, escape, meant=written)
+            check_compared(reference, values)
     try:
         value = scope.evaluate(code, variables, context, states)
     except Exception as error:
         for name in (reference.path[0] for reference in references):
             if variables[name].is_text:
                 labels.check_not_numbers(spell(name), variables[name].values)
-        raise ValueError(f"Cannot compute {code.text}: {error}") from error
+        raise ValueError(f"Cannot compute {code.text}: {_reason(error)}") from error
     found = as_values(code, value, n)
     if isinstance(found, Levels) and code.name is None and not isinstance(value, Category):
         labels.check_labels(code.text, found.category.values, meant=written)
     return found
+
+
+def _reason(error: Exception) -> str:
+    if "truth value of" in str(error):
+        return (
+            "it needs one truth value, but has one for each row. For `not`, `and`, `or`, `in`, "
+            "`if` and `max`, write `~`, `&`, `|`, `x.isin(...)`, `np.where` and `np.maximum`; for "
+            "`1 < x < 2`, write `(1 < x) & (x < 2)`."
+        )
+    if "ufunc 'invert'" in str(error):
+        return "`~` takes booleans. For a column of 0 and 1, write `1 - x`."
+    return str(error)
+
+
+def check_compared(reference: Reference, values: pd.Series) -> None:
+    """Text that the formula compares a column with must be spelt as the column has it."""
+    match reference.path[1:], reference.parent:
+        case (), ast.Compare(ops=[ast.Eq() | ast.NotEq()], left=left, comparators=[right]):
+            sides = [side for side in (left, right) if isinstance(side, ast.Constant)]
+            written = {text for side in sides for text in _constants(side, str)}
+        case ("eq" | "isin" | "ne",), ast.Call() as call:
+            written = _constants(call, str)
+        case _:
+            return
+    labels.check_spelling(spell(reference.path[0]), values, written)
 
 
 def _is_quantity(reference: Reference) -> bool:

@@ -129,6 +129,8 @@ def syntax_advice(text: str, columns: Iterable[str]) -> str:
         return advice
     if "%in%" in text:
         return "For R's `x %in% c(1, 2)`, write `x.isin([1, 2])`."
+    if re.search(r"%/?%", text):
+        return "For R's `%%` and `%/%`, write `%` and `//`, inside `I()`."
     if re.search(r"!(?!=)|&&|\|\|", text):
         return "For R's `!`, `&&` and `||`, write `~`, `&` and `|`, inside `I()`."
     return (

@@ -24,7 +24,7 @@ class Table:
     """The caller's frame, with text for the names of its columns."""
 
     def __init__(self, frame: Any) -> None:
-        native = pd.DataFrame(frame) if isinstance(frame, Mapping) else frame
+        native = _from_mapping(frame) if isinstance(frame, Mapping) else frame
         try:
             found, names = nw.from_native(native, pass_through=True), None
         except nw.exceptions.DuplicateError:  # which matters only if the formula uses one
@@ -84,6 +84,18 @@ class Table:
         return listed
 
 
+def _from_mapping(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    """pandas would read another library's series as a list, and lose the order of its levels."""
+
+    def plain(values: Any) -> Any:
+        series = nw.from_native(values, series_only=True, pass_through=True)
+        is_foreign = isinstance(series, nw.Series) and not series.implementation.is_pandas()
+        return _as_pandas(values).array if is_foreign else values
+
+    is_row = bool(columns) and all(map(pd.api.types.is_scalar, columns.values()))
+    return pd.DataFrame({k: plain(v) for k, v in columns.items()}, [0] if is_row else None)
+
+
 def _without_twins(frame: Any) -> tuple[Any, list[Any]]:
     if not isinstance(frame, pd.DataFrame):
         raise ValueError("The frame has several columns of one name. Rename all but one.") from None
@@ -104,6 +116,8 @@ def as_column(values: Any) -> Column:
         return Column(series.astype(bool))
     if kind == "integer" and not series.hasnans and len(series) and series.max() < 2**63:
         return Column(series.astype(np.int64))
+    if dtype == np.uint64 and len(series):  # hashes, which floats would round
+        return Column(series)
     if kind in ("floating", "integer", "mixed-integer-float", "decimal", "empty"):
         return Column(pd.Series(series.to_numpy(np.float64, na_value=np.nan)))
     if kind in ("string", "mixed", "mixed-integer"):
@@ -118,10 +132,12 @@ def as_column(values: Any) -> Column:
 def _as_pandas(values: Any) -> pd.Series:
     series = nw.from_native(values, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
-        plain = values if isinstance(values, list | pd.Categorical) else np.asarray(values)
-        return pd.Series(plain)
+        is_known = isinstance(values, list | pd.Categorical | np.ma.MaskedArray)
+        return pd.Series(values if is_known else np.asarray(values))
     if series.implementation.is_pandas():
         return series.to_native().reset_index(drop=True)
+    if isinstance(series.dtype, nw.Datetime) and (zone := series.dtype.time_zone):
+        return pd.Series(series.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
     if series.dtype not in (nw.Categorical, nw.Enum):
         return pd.Series(series.to_numpy())  # `to_pandas` would need pyarrow
     ordered = nw.is_ordered_categorical(series)
@@ -129,16 +145,26 @@ def _as_pandas(values: Any) -> pd.Series:
     return pd.Series(pd.Categorical(series.to_list(), levels))
 
 
+def check_exact_labels(name: str, values: pd.Series) -> None:
+    """A gap makes whole numbers into floats, in which long identifiers run together."""
+    if values.dtype.kind == "f" and (large := values[values.abs().between(2**53, 2**64)]).size:
+        raise ValueError(
+            f"{name} has labels such as {large.iloc[0]:.0f}, which are held as floats and have "
+            "lost their last digits, so different ones may be equal. Read or cast the column as "
+            "text, and pass it as a categorical."
+        )
+
+
 def kind_of(values: pd.Series) -> str:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return "labels"
     if pd.api.types.infer_dtype(values, skipna=True) == "boolean":
         return "boolean"
-    return "number" if values.dtype.kind in "if" else "other"
+    return "number" if values.dtype.kind in "iuf" else "other"
 
 
 def is_number(series: pd.Series) -> bool:
-    return series.dtype.kind in "if"
+    return series.dtype.kind in "iuf"
 
 
 def levels_of(series: pd.Series) -> list[Any]:

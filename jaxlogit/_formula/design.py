@@ -12,7 +12,7 @@ from jaxlogit._boundary import as_array
 from jaxlogit._formula import labels, scope
 from jaxlogit._formula.checks import checked_values
 from jaxlogit._formula.code import Code, quoting_advice, spell
-from jaxlogit._formula.columns import Column, Table, is_number, kind_of
+from jaxlogit._formula.columns import Column, Table, check_exact_labels, is_number, kind_of
 from jaxlogit._formula.encoding import (
     Levels,
     Numbers,
@@ -156,6 +156,8 @@ def _read_extra(argument: str, value: Any, table: Table) -> pd.Series:
         labels.check_labels(name, values, "To keep each as a cluster, pass a categorical.")
     elif is_text:
         labels.check_not_numbers(name, values, "")
+    elif argument == "clusters":
+        check_exact_labels(name, values)
     return values
 
 

@@ -14,7 +14,7 @@ from formulaic.utils.cast import as_columns
 
 from jaxlogit._formula import labels
 from jaxlogit._formula.code import Code
-from jaxlogit._formula.columns import as_column, kind_of, levels_of, listing
+from jaxlogit._formula.columns import as_column, check_exact_labels, kind_of, levels_of, listing
 from jaxlogit._formula.syntax import Product
 from jaxlogit._formula.transforms import Category
 
@@ -110,6 +110,7 @@ def as_values(code: Code, value: Any, n: int, levels: list[Any] | None = None) -
         if (kind := kind_of(values)) in ("number", "boolean"):
             return Numbers({"": values.to_numpy(np.float64)}, is_boolean=kind == "boolean")
     if not isinstance(values.dtype, pd.CategoricalDtype):
+        check_exact_labels(code.text, values)
         values = values.astype("category")
         found = values.cat.categories
         if found.dtype.kind == "f" and ((abs(found) < 2**53) & (found == found.round())).all():

@@ -4,6 +4,7 @@ Each check reads the distinct labels, not the rows. `name` is spelt as in a form
 """
 
 import re
+import string
 import unicodedata
 from collections.abc import Collection
 from typing import Any
@@ -17,6 +18,7 @@ _SAMPLE = 500  # of the labels, which is enough to tell what a column holds
 _MOST_CODES = 12  # of a category whose labels are like "1", "2", "3+", or "5 mg", "10 mg"
 _GAP_MARKS = {".", "..", "...", "-", "--", "?", "??", "*", "\\n", "<na>"}
 _GAP_MARKS |= {"na", "n/a", "n.a", "nan", "null", "#n/a", "#na", "#null!", "#value!", "#div/0!"}
+_GAP_MARKS |= {f".{letter}" for letter in string.ascii_lowercase}  # of Stata and SAS
 # Curly quotes and dashes become plain ones, and what cannot be seen is dropped.
 _TYPOGRAPHY = str.maketrans(
     "\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---", "\0\u00ad\u200b\ufeff"
@@ -29,6 +31,7 @@ _DATE = re.compile(
     r"\s*(?:\d{1,4}([-/.])\d{1,2}\1\d{2,4}|\d{1,2}[-\s]?[A-Za-z]{3,9}[-\s]?\d{4}"
     r"|\d{1,2}-[A-Za-z]{3}-\d\d|[A-Za-z]{3,9}\.? \d{1,2}, \d{4})(?:[T\s].*)?"
 )
+_CLOCK = re.compile(r"\s*\d{1,3}(?::[0-5]\d){1,2}(?:[.,]\d+)?\s*(?:[AaPp][Mm])?\s*")
 _TIMES = ("date", "datetime", "datetime64", "period", "time", "timedelta", "timedelta64")
 
 
@@ -54,6 +57,12 @@ def check_not_numbers(name: str, values: pd.Series, escape: str | None = None) -
             f"{name} holds dates as text, such as {_cell(values, dates[0])}. Read them as dates "
             "(`parse_dates=` in pandas, `try_parse_dates=True` in polars), and convert them to "
             f"numbers, as `{name}.dt.year` does. {escape}".strip()
+        )
+    times = [label for label in labels if _CLOCK.fullmatch(str(label))]
+    if len(labels) > _MOST_CODES and 2 * len(times) > len(labels):
+        raise ValueError(
+            f"{name} holds times as text, such as {_cell(values, times[0])}. Convert them to "
+            f"numbers, such as hours or seconds. {escape}".strip()
         )
     pattern = _NUMBER if len(labels) <= _MOST_CODES else _QUANTITY
     others = [str(label) for label in labels if not pattern.fullmatch(str(label))]
@@ -95,6 +104,18 @@ def check_labels(
             raise ValueError(
                 f"{name} has the labels {_cell(values, first)} and {_cell(values, second)}, which "
                 f"differ only by {cause}. {escape}".strip()
+            )
+
+
+def check_spelling(name: str, values: pd.Series, written: Collection[str]) -> None:
+    """Refuse a label that nearly equals text `written` in the formula, and so would not match."""
+    spellings = {_plain(text): text for text in written}
+    for label in values.dropna().unique().tolist() if written else ():
+        shown = f"{label:.17g}" if isinstance(label, float) else str(label)
+        if label not in written and (text := spellings.get(_plain(shown))) is not None:
+            raise ValueError(
+                f"The formula compares {name} with {text!r}, but it has {_cell(values, label)}, "
+                "which is not equal to that. Write both in the same way."
             )
 
 

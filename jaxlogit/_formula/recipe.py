@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit._formula import labels, scope
+from jaxlogit._formula.checks import check_compared
 from jaxlogit._formula.code import Code, spell
 from jaxlogit._formula.columns import Column, Table, kind_of
 from jaxlogit._formula.encoding import Levels, Part, Values, as_values
@@ -57,6 +58,10 @@ class Recipe:
         found = {name: table.take(name) for name in self.kinds}
         found, missing = without_gaps(found, self.factors, self.context, len(table))
         kept = np.flatnonzero(~missing)
+        for code in self.factors:
+            for reference in scope.variables_in(code, self.kinds, self.context):
+                if self.kinds[name := reference.path[0]] == "labels":
+                    check_compared(reference, found[name].values)
         rows = {name: self._conform(name, column, kept) for name, column in found.items()}
         return pd.DataFrame(rows, index=pd.RangeIndex(len(kept)), copy=False), kept
 
@@ -114,9 +119,12 @@ def without_gaps(
 
     By variable, and not only by factor: `I(x > 0)` would turn a gap into False.
     """
-    found, missing, handles = dict(found), np.zeros(n, bool), scope.handles_missing
-    guarded = variables_in(filter(handles, codes), found, context)
-    for name in variables_in(itertools.filterfalse(handles, codes), found, context):
+    found, missing, guarded, exposed = dict(found), np.zeros(n, bool), set[str](), set[str]()
+    for code in codes:
+        handled = scope.gaps_handled(code)
+        guarded |= handled
+        exposed |= set(variables_in([code], found, context)) - handled
+    for name in exposed:
         values = found[name].values
         missing |= pd.isna(values.array)
         if values.dtype == object and name not in guarded and kind_of(values) == "boolean":

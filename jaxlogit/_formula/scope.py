@@ -17,6 +17,7 @@ from jaxlogit._formula.transforms import BUILT_IN, CATEGORY_MAKERS, INSTEAD, MOD
 
 _ABSENT = object()
 _GAP_FUNCTIONS = {"fillna", "isna", "notna", "isnull", "notnull", "isnan", "nan_to_num"}
+_CHOICES = {"ifelse", "mask", "select", "where"}
 _BITWISE = ast.BitAnd | ast.BitOr | ast.LShift | ast.RShift
 
 
@@ -43,7 +44,9 @@ def resolve(
                     continue
                 value = functools.reduce(getattr, attributes, value)
             if not any(value is own.get(reference.name, _ABSENT) for own in (BUILT_IN, TRANSFORMS)):
-                context[reference.name] = value
+                # The caller may change it in place, long before `predict` reads it again.
+                is_mutable = isinstance(value, np.ndarray | list | dict | set)
+                context[reference.name] = copy.copy(value) if is_mutable else value
     return vectors, context
 
 
@@ -52,9 +55,24 @@ def variables_in(code: Code, known: Collection[str], context: Collection[str]) -
     return [r for r in code.references if _is_variable(r, known, context)]
 
 
-def handles_missing(code: Code) -> bool:
-    called = (node.func for node in ast.walk(code.tree) if isinstance(node, ast.Call))
-    return any(getattr(f, "attr", getattr(f, "id", None)) in _GAP_FUNCTIONS for f in called)
+def gaps_handled(code: Code) -> set[str]:
+    """The names whose gaps it tests or fills, and those that it may put in their place."""
+    calls = [
+        (getattr(call.func, "attr", getattr(call.func, "id", None)), call)
+        for call in _calls_in(code.tree)
+    ]
+    handlers: list[ast.expr] = [call for name, call in calls if name in _GAP_FUNCTIONS]
+    if not handlers:
+        return set()
+    handlers += [branch for name, call in calls if name in _CHOICES for branch in _branches(call)]
+    inside = {node for handler in handlers for node in ast.walk(handler)}
+    return {reference.path[0] for reference in code.references if reference.node in inside}
+
+
+def _branches(call: ast.Call) -> list[ast.expr]:
+    """The values that a choice is between. A gap in the one that is chosen stays a gap."""
+    values = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+    return [v for v in values if not any(isinstance(n, ast.Compare) for n in ast.walk(v))]
 
 
 def function_of(reference: Reference) -> str | None:
