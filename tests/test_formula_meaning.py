@@ -554,3 +554,14 @@ def test_clock_times_and_lettered_gap_marks_are_refused(frame):
 def test_logic_that_does_not_work_by_row_gets_what_to_write(frame, term, advice):
     with refused(advice):
         coef(f"y ~ I({term})", frame)
+
+
+def test_times_become_numbers_only_in_a_stated_unit(frame):
+    frame["t"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(frame["age"], "D")
+    for term in ("scale(t)", "poly(t, 2)", "t.astype(int)", "pd.to_numeric(t)"):
+        with refused(term, "no fixed unit"):
+            coef(f"y ~ {term}", frame)
+    model = jl.fit_formula("y ~ scale((t - pd.Timestamp('2020-01-01')).dt.days)", frame)
+    expected = jl.fit_formula("y ~ age", frame).predict()
+    for unit in ("s", "ns"):
+        assert_frame_equal(model.predict(frame.astype({"t": f"datetime64[{unit}]"})), expected)

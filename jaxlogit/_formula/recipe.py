@@ -76,7 +76,10 @@ class Recipe:
         values, lost = {}, np.zeros(n, bool)
         for code in dict.fromkeys(code for term in terms for code in term.factors):
             states, levels = self.factors[code]
-            value = scope.evaluate(code, variables, self.context, states)
+            try:
+                value = scope.evaluate(code, variables, self.context, states)
+            except ValueError as error:  # such as a spline's, beyond its knots
+                raise ValueError(f"Cannot compute {code.text} on these rows: {error}") from error
             values[code] = found = as_values(code, value, n, levels)
             if isinstance(found, Levels):
                 found.check(code.label, slice(None), "the fit has not seen")

@@ -13,10 +13,18 @@ from formulaic.transforms import TRANSFORMS
 
 from jaxlogit._formula.code import Code, Reference
 from jaxlogit._formula.columns import Column
-from jaxlogit._formula.transforms import BUILT_IN, CATEGORY_MAKERS, INSTEAD, MODULES, as_real
+from jaxlogit._formula.transforms import (
+    BUILT_IN,
+    CATEGORY_MAKERS,
+    INSTEAD,
+    MODULES,
+    as_real,
+    check_not_ticks,
+)
 
 _ABSENT = object()
 _GAP_FUNCTIONS = {"fillna", "isna", "notna", "isnull", "notnull", "isnan", "nan_to_num"}
+_CASTS = ("astype", "float64", "int64", "to_numeric")
 _CHOICES = {"ifelse", "mask", "select", "where"}
 _BITWISE = ast.BitAnd | ast.BitOr | ast.LShift | ast.RShift
 
@@ -113,7 +121,11 @@ def evaluate(
             kwargs["_state"] = states[index]
         elif isinstance(function, np.ufunc) and {"d->d", "dd->d"} & set(function.types):
             args = tuple(map(as_real, args))
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if getattr(function, "__name__", None) in _CASTS and np.asarray(result).dtype.kind in "iuf":
+            for source in (getattr(function, "__self__", None), *args[:1]):
+                check_not_ticks(source)
+        return result
 
     names = {"__builtins__": {}, "_call_": call, "_real_": as_real, "_power_": _power}
     own, replacements = Code(code.text, copy.deepcopy(code.tree)), {}

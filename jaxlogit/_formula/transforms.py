@@ -42,11 +42,21 @@ def as_real(value: Any) -> Any:
     return value.astype(np.float64) if is_whole and value.ndim else value
 
 
+def check_not_ticks(value: Any) -> None:
+    """As a number, a time counts ticks, whose length may be another in the next frame."""
+    if getattr(getattr(value, "dtype", None), "kind", "f") in "mM":
+        raise ValueError(
+            "times have no fixed unit as numbers. Choose one, as in "
+            "`(t - pd.Timestamp('2020-01-01')).dt.days` or `duration.dt.total_seconds()`."
+        )
+
+
 def _skipping_missing(transform: Callable[..., Any]) -> Callable[..., Any]:
     """One NaN makes formulaic's mean NaN, and with it every row. R's `scale` skips it."""
 
     @stateful_transform
     def skipping(data: Any, *args: Any, _state: Any, **kwargs: Any) -> Any:
+        check_not_ticks(data)
         values = np.asarray(data, float)
         if not _state and (gaps := np.isnan(values).reshape(len(values), -1).any(axis=1)).any():
             transform(values[~gaps], *args, _state=_state, **kwargs)
