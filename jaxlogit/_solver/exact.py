@@ -22,7 +22,7 @@ from jaxlogit._solver.proof import (
     tie_tolerance,
 )
 from jaxlogit._solver.rank import refine
-from jaxlogit._solver.target import NEAR, Proof, Target, promised_accuracy
+from jaxlogit._solver.target import MOST_CHANGE, NEAR, Proof, Target, promised_accuracy
 from jaxlogit._sweeps import reductions
 from jaxlogit._sweeps.contract import Block, Totals
 from jaxlogit._sweeps.features import Features, Model
@@ -90,7 +90,7 @@ class Exact(NamedTuple):
         floor = xp.where(objective.unpenalised, 0, (4 * FINEST_RESOLUTION) ** 2 * size)
         rows = xp.sqrt(objective.l2 + floor)[:, None] * self.basis
         basis, inflation = refine(objective, self.basis, totals["hessian"] + rows.T @ rows, keep)
-        root = None if objective.l1 is None else triangular_inverse(basis, keep)
+        root = None if objective.l1 is None else triangular_inverse(basis, keep, left=True)
         return Root(basis, root, floor, inflation)
 
     def advise_from(
@@ -121,7 +121,19 @@ class Exact(NamedTuple):
         )
         # The Hessian changes along a step by at most the fraction that the probabilities do.
         remaining = xp.maximum(proof.shortfall, distance * proof.change / target.tol)
-        return Advice(Exact(self.scale, hessian.basis, proof), step, remaining)
+
+        # A weak ridge can ask to move rows that are far beyond saturation, for a gain too small for
+        # any line search to see. Prove the point without those rows, and stay there.
+        stalled = (
+            close & (proof.change > MOST_CHANGE) & (distance**2 < 1e3 * objective.eps * point.value)
+        )
+        change = if_needed(
+            stalled, lambda: _felt_change(objective, point, step, hessian), proof.change
+        )
+        stay = stalled & (proof._replace(change=change).shortfall <= 1)
+        proof = proof._replace(change=xp.where(stay, change, proof.change))
+        guide = Exact(self.scale, hessian.basis, proof)
+        return Advice(guide, xp.where(stay, 0, step), xp.where(stay, 0, remaining))
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return step
@@ -169,24 +181,50 @@ def _tie_noise(objective: Objective, point: Point, totals: Totals) -> Array:
     return objective.xp.maximum(usual, objective.eps * totals["magnitude"].ravel())
 
 
+def _felt_change(objective: Objective, point: Point, step: Array, hessian: Root) -> Array:
+    """`Proof.change`, but for the rows that together hold under a millionth of any curvature."""
+    least = 1e-6 / (len(objective.rows.data.y) * objective.n_logits)
+    arguments = (
+        step.reshape(objective.shape),
+        hessian.basis,
+        objective.xp.asarray(least, step.dtype),
+    )
+    width = 2 * objective.n_logits * len(step)
+    return objective.sweep(_largest_change, point.theta, *arguments, width=width)["max_change"]
+
+
+def _largest_change(
+    block: Block, model: Model, theta: Array, step: Array, basis: Array, least: Array
+) -> Totals:
+    xp, likelihood = namespace(block.y), model.likelihood
+    features, eta, whitened, weight = _whitened_rows(block, model, theta, basis)
+    change = abs(likelihood.response(eta, features.times(step))) / likelihood.room(eta)
+    return {"max_change": xp.where(weight * (whitened**2).sum(axis=-1) > least, change, 0).max()}
+
+
 def whitened_sums(block: Block, model: Model, theta: Array, basis: Array) -> Totals:
     xp, likelihood = namespace(block.y), model.likelihood
-    z = model.features(block).dense()
-    features = Features(z[:, 1:], None)
-    eta = model.logits(block, features, theta)
-    whitened = z @ basis.astype(z.dtype).reshape(*theta.shape, -1)
-    variance = weight = model.weighted(block, likelihood.variance(eta))
-    if eta.ndim > 1:
-        p = softmax(eta)
-        # Relative to the likeliest class, so that its own row is exactly 0 and nothing cancels.
-        whitened = whitened - xp.take_along_axis(whitened, eta.argmax(axis=0)[None, :, None], 0)
-        whitened = whitened - (p[..., None] * whitened).sum(axis=0, keepdims=True)
-        weight = model.weighted(block, p)
+    features, eta, whitened, weight = _whitened_rows(block, model, theta, basis)
     roots = (xp.sqrt(weight)[..., None] * whitened).reshape(-1, len(basis))
     residual = model.weighted(block, likelihood.loss_and_residual(eta, block.y)[1])
     return reductions.gradient_at(block, model, features, eta) | {
         "hessian": roots.T @ roots,
-        "diagonal": variance @ z**2,
-        "magnitude": abs(residual) @ abs(z),
+        "diagonal": features.squares(model.weighted(block, likelihood.variance(eta))),
+        "magnitude": Features(abs(features.x), None).project(abs(residual)),
         "max_norm": xp.sqrt(xp.where(weight > 0, (whitened**2).sum(axis=-1), 0).max()),
     }
+
+
+def _whitened_rows(
+    block: Block, model: Model, theta: Array, basis: Array
+) -> tuple[Features, Array, Array, Array]:
+    """The features, the logits, and the vectors and weights whose outer products sum to H."""
+    xp, z = namespace(block.y), model.features(block).dense()
+    features = Features(z[:, 1:], None)
+    eta = model.logits(block, features, theta)
+    whitened = z @ basis.astype(z.dtype).reshape(*theta.shape, -1)
+    if eta.ndim > 1:
+        # Relative to the likeliest class, so that its own row is exactly 0 and nothing cancels.
+        whitened = whitened - xp.take_along_axis(whitened, eta.argmax(axis=0)[None, :, None], 0)
+        whitened = whitened - (softmax(eta)[..., None] * whitened).sum(axis=0, keepdims=True)
+    return features, eta, whitened, model.weighted(block, model.likelihood.room(eta))

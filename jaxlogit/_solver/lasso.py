@@ -118,9 +118,10 @@ def _best_part(
     xp, l1 = objective.xp, objective.l1
     assert l1 is not None
     opposed = (l1 > 0) & (xp.sign(theta) * newton < 0)
-    first_zero = xp.where(opposed, -theta / xp.where(opposed, newton, 1), 1).min()
-    lengths = xp.concatenate([xp.asarray(_LENGTHS, theta.dtype), first_zero[None] * (1 + 1e-6)])
-    steps = stop_at_zero(objective, theta[None, :], lengths[:, None] * newton[None, :])
+    to_zero = xp.where(opposed, -theta / xp.where(opposed, newton, 1), np.inf)
+    lengths = xp.concatenate([xp.asarray(_LENGTHS, theta.dtype), to_zero.min(initial=1)[None]])
+    # Land exactly: between near twins, the least overshoot would undo all that the step gains.
+    steps = xp.where(to_zero <= lengths[:, None], -theta, lengths[:, None] * newton)
     signs = xp.where(theta == 0, xp.sign(newton), xp.sign(theta))
     values = steps @ (gradient + l1 * signs) + (hessian.times(steps) * steps).sum(axis=1) / 2
     return steps[xp.argmin(values)]

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from jaxlogit._xp import Array, is_jax, namespace
 
@@ -88,15 +88,20 @@ def solve_positive(matrix: Array, keep: Array, vector: Array, jitter: float) -> 
     return solution
 
 
-def triangular_inverse(upper: Array, keep: Array) -> Array:
-    """The inverse of an upper-triangular matrix that is 0 outside `keep`. Batches may pass."""
+def triangular_inverse(upper: Array, keep: Array, left: bool = False) -> Array:
+    """The inverse of an upper-triangular matrix that is 0 outside `keep`. Batches may pass.
+
+    An ill-conditioned matrix's inverse is accurate on one side only: the right, or the `left`.
+    """
     xp, both = namespace(upper), keep[..., :, None] & keep[..., None, :]
     eye = xp.broadcast_to(xp.eye(keep.shape[-1], dtype=upper.dtype), upper.shape)
     upper = xp.where(both, upper, eye)
     if is_jax(upper):
-        return jnp.where(both, _each(solve_triangular, upper, eye), 0)
-    inverses = [lapack.dtrtri(matrix)[0] for matrix in upper.reshape(-1, *upper.shape[-2:])]
-    return np.where(both, np.reshape(inverses, upper.shape), 0)
+        inverse = _each(functools.partial(solve_triangular, trans=int(left)), upper, eye)
+    else:
+        pairs = zip(*(a.reshape(-1, *a.shape[-2:]) for a in (upper, eye)), strict=True)
+        inverse = np.reshape([blas.dtrsm(1, *pair, trans_a=left) for pair in pairs], upper.shape)
+    return xp.where(both, inverse.mT if left else inverse, 0)
 
 
 def triangular_factors(root: Array, keep: Array) -> tuple[Array, Array]:

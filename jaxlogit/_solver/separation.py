@@ -49,6 +49,7 @@ class Wary(NamedTuple):
         margins = _examine(objective, point.theta, step, self.exact.scale)
         blur = _blur(objective, point.theta, extra, before, hessian.basis, margins.shift < 0.5)
         exists = (hessian.inflation < 1e-4 / eps) & (margins.shift + blur < 0.5)
+        exists |= ~objective.unpenalised[1 : objective.shape[-1]].any()
         hopeful = exists | (blur < 30) | ~self.suspect.any()
         status = xp.where(hopeful, RUNNING, Status.NOT_CONVERGED)
         status = xp.where(margins.proven & ~exists, Status.SEPARATED, status)
@@ -63,12 +64,11 @@ class Wary(NamedTuple):
 def _blur(
     objective: Objective, theta: Array, totals: Totals, before: Array, basis: Array, matters: Array
 ) -> Array:
-    """How far the gradient's rounding alone could move a logit, if any column can run away."""
+    """How far the gradient's rounding alone could move a logit."""
     xp, noise = objective.xp, objective.eps * totals["magnitude"].ravel()
     growth = xp.sqrt((basis * basis).sum(axis=0) / (before * before).sum(axis=0))
     longest = totals["max_norm"] * xp.where(objective.identified, growth, 0).max()
     bound = xp.sqrt(noise**2 @ inverse_diagonal(basis)) * longest
-    bound = xp.where(objective.unpenalised[1 : objective.shape[-1]].any(), bound, 0)
 
     def row_by_row() -> Array:
         """Dearer, but it sees that a nearly separated level is spared the other rows' rounding."""
