@@ -161,7 +161,7 @@ def test_duplicate_sparse_entries_add_up_and_are_left_alone():
 
 
 def test_any_jax_argument_or_trace_selects_jax_rules(jax_dtype):
-    found = [as_data(X, jnp.asarray(Y)), as_data(X.astype(int), Y, also={"l2": jnp.ones(())})]
+    found = [as_data(X, jnp.asarray(Y)), as_data(X.astype(int), Y, also=({"a": jnp.ones(())},))]
     jax.eval_shape(lambda: found.append(as_data(X, Y)))
     for data in found:
         assert not data.host and isinstance(data.X, jax.Array)

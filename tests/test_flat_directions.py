@@ -146,3 +146,23 @@ def test_a_probe_on_real_activations(shared):
         X, y = saved["X"][rows].astype(np.float32), saved["y"][rows] * 1.0
     for l2 in (1e-6, 1.0):
         assert_right(X, y, l2=l2, n_classes=4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "l1", "l2"),
+    [("milliseconds", 0.01, 0.0), ("milliseconds", 0.1, 1.0), ("filled with zeros", 1.0, 0.0)],
+)
+def test_a_softmax_lasso_on_raw_times(kind, l1, l2):
+    rng = np.random.default_rng(9)
+    times, eta = raw_columns("seconds", rng, 400)
+    came = (rng.random(400) < 0.3) | (kind == "milliseconds")
+    X = 1e3 * times if came.all() else np.c_[times, came] * came[:, None]
+    y = np.argmax(np.outer(eta * came, [1, 0, -0.5]) + rng.gumbel(size=(400, 3)), axis=1)
+    assert_right(X, y * 1.0, l1=l1, l2=l2, n_classes=3)
+
+
+def test_a_faint_ridge_on_rows_far_beyond_saturation():
+    rng = np.random.default_rng(0)
+    flagged, noise = rng.random(400) < 0.3, rng.normal(size=400)
+    X = np.c_[1.7e9 + rng.uniform(0, 3e7, 400), 1e6 * flagged, noise]
+    assert_right(X, np.r_[0, 1, 0, 1, flagged[4:]] * 1.0, l2=1e-6)

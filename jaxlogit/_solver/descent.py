@@ -85,7 +85,7 @@ def descend(
     )
     converged = state.status == Status.CONVERGED
     step = xp.where(converged, _last_step(objective, state), 0)
-    value = state.point.value + _slope(objective, state.point, step) / 2
+    value = state.point.value + slope_along(objective, state.point, step) / 2
     status = xp.where(state.status == RUNNING, Status.NOT_CONVERGED, state.status).astype(np.int32)
     n_steps = xp.maximum(state.n_steps + converged, 0)
     return Outcome(state.point.theta + step, value, status, n_steps), state.guide
@@ -102,7 +102,7 @@ def rough_optimum(
 
 def decrement(objective: Objective, point: Point, step: Array) -> Array:
     """The length of a Newton step, in standard errors."""
-    return objective.xp.sqrt(abs(_slope(objective, point, step)))
+    return objective.xp.sqrt(abs(slope_along(objective, point, step)))
 
 
 def own_proof(guide: Any, point: Point, step: Array) -> Proof:
@@ -130,7 +130,7 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
     xp, last = objective.xp, state.point
     step = state.guide.constrain(objective, last.theta, state.length * state.step)
     point, extra = state.guide.evaluate(objective, last.theta + step)
-    slope, change = _slope(objective, last, step), point.value - last.value
+    slope, change = slope_along(objective, last, step), point.value - last.value
 
     # Where the change drowns in the rounding of the loss, the slopes at both ends still show it.
     drowned = abs(change) < objective.eps**0.6 * abs(last.value)
@@ -142,7 +142,7 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
         onward = xp.where(xp.isfinite(step).all(), onward, Status.NOT_CONVERGED)
         status = xp.where(status == RUNNING, onward, status).astype(np.int32)
         # Among saturated rows a step can be astronomically long. But a loss cannot fall below 0.
-        length = 4 * point.value / xp.maximum(-_slope(objective, point, step), 4 * point.value)
+        length = 4 * point.value / xp.maximum(-slope_along(objective, point, step), 4 * point.value)
         return state._replace(
             point=point,
             guide=guide,
@@ -177,5 +177,5 @@ def _last_step(objective: Objective, state: State) -> Array:
     return state.guide.constrain(objective, state.point.theta, state.step)
 
 
-def _slope(objective: Objective, point: Point, step: Array) -> Array:
+def slope_along(objective: Objective, point: Point, step: Array) -> Array:
     return point.gradient @ step + objective.lasso_change(point.theta, step)

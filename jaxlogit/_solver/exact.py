@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxlogit._likelihood import softmax
 from jaxlogit._solver.curvature import FINEST_RESOLUTION
-from jaxlogit._solver.descent import Advice, decrement
+from jaxlogit._solver.descent import Advice, decrement, slope_along
 from jaxlogit._solver.lasso import proximal_step, steepest
 from jaxlogit._solver.linalg import triangular_factors, triangular_inverse
 from jaxlogit._solver.objective import Objective, Point
@@ -77,6 +77,11 @@ class Exact(NamedTuple):
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Totals]:
         width = 2 * objective.n_logits * len(theta)
         totals = objective.sweep(whitened_sums, theta, self.basis, width=width)
+        if objective.n_logits > 1:
+            # The classes' gradients sum to 0. Their rounding must not favour a shift of all.
+            gradient, size = totals["gradient"], totals["magnitude"]
+            largest = objective.xp.arange(len(size))[:, None] == size.argmax(axis=0)
+            totals = totals | {"gradient": gradient - largest * gradient.sum(axis=0)}
         return objective.point(theta, totals), totals
 
     def advise(
@@ -121,6 +126,11 @@ class Exact(NamedTuple):
         )
         # The Hessian changes along a step by at most the fraction that the probabilities do.
         remaining = xp.maximum(proof.shortfall, distance * proof.change / target.tol)
+        # The last digits are an aim and no promise, so a proof that has stopped improving will do.
+        stuck = (proof.distance > self.proof.distance / 2) | (
+            slope_along(objective, point, step) >= 0
+        )
+        remaining = xp.where(stuck & (proof.distance < target.accuracy), proof.shortfall, remaining)
 
         # A weak ridge can ask to move rows that are far beyond saturation, for a gain too small for
         # any line search to see. Prove the point without those rows, and stay there.
