@@ -107,10 +107,8 @@ class Exact(NamedTuple):
         else:
             # A root of dependent columns has few digits, so let no zero enter on a part of the
             # slope that small. It would leave again, and enter again.
-            size, slope = (
-                xp.sqrt(totals["diagonal"].ravel()),
-                steepest(objective, point.theta, point.gradient),
-            )
+            size = xp.sqrt(totals["diagonal"].ravel())
+            slope = steepest(objective, point.theta, point.gradient)
             tie = 1e-2 * size * xp.where(keep & (size > 0), abs(slope) / size, 0).max()
             tie += tie_tolerance(objective, _tie_noise(objective, point, totals)) / 2
             step, _ = proximal_step(objective, point, hessian, keep, tie)

@@ -58,10 +58,8 @@ def by_hessian(
     divergence, change = shifted(measured.rows, point.theta, measured.anchor, step)
     distance = (1 + curvature.error) * gap_as_distance(objective, step, divergence, change, slack)
 
-    allowed, logits = (
-        target.allowed(point.value, near),
-        logit_rounding(objective, point, curvature.diagonal),
-    )
+    allowed = target.allowed(point.value, near)
+    logits = logit_rounding(objective, point, curvature.diagonal)
     rounding = xp.sqrt(boost * noise**2 @ curvature.variance) + logits
     precise = curvature.sound & (rounding < allowed / 2)
     if near is not False:
@@ -84,17 +82,11 @@ def by_comparison(
     `change` bounds how far the Newton step at `point` moves any logit.
     """
     xp, whitened = objective.xp, point.gradient @ curvature.factor
-    length, noise = (
-        xp.sqrt(whitened @ whitened),
-        gradient_rounding(objective, point, curvature.diagonal),
-    )
-    distance = (
-        (1 + curvature.error) * length / xp.sqrt(share * (1 - xp.minimum(change, MOST_CHANGE)))
-    )
-    rounding = xp.sqrt(noise**2 @ curvature.variance / share) + logit_rounding(
-        objective, point, curvature.diagonal
-    )
-    # Small problems aim at the last digits, which may well be rounding.
+    squared = whitened @ whitened / (share * (1 - xp.minimum(change, MOST_CHANGE)))
+    distance = (1 + curvature.error) * xp.sqrt(squared)
+    noise = gradient_rounding(objective, point, curvature.diagonal)
+    rounding = xp.sqrt(noise**2 @ curvature.variance / share)
+    rounding += logit_rounding(objective, point, curvature.diagonal)
     precise = curvature.sound & (rounding < target.accuracy / 2)
     return Proof(distance + rounding, change, target.allowed(point.value, near), precise)
 
@@ -162,8 +154,7 @@ def lasso_gap(
     margin = blur + (noise if objective.eps > 1e-10 else -tie_tolerance(objective, noise))
     excess = xp.where(zero, xp.maximum(abs(gradient) + margin - l1, 0), 0)
     subgradient = xp.where(zero, xp.clip(-gradient, -l1, l1), l1 * signs)
-    # Twice the usual half square, for the ridge also pays for the step.
-    absorbed = xp.where(excess > 0, excess**2 / objective.l2 + excess * abs(point.theta), 0)
+    absorbed = xp.where(excess > 0, excess**2 / (2 * objective.l2) + excess * abs(point.theta), 0)
     return (l1 * abs(point.theta) - subgradient * point.theta + absorbed).sum()
 
 
