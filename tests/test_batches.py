@@ -85,6 +85,7 @@ def test_bad_members_spoil_no_other_in_a_loop():
     assert_like_single_fits(fits, X=X, y=list(Y), weights=list(W))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "accuracy"), [(np.float64, 1e-3), (np.float32, 1e-2)])
 def test_bad_members_spoil_no_other_in_chunks(compiled, dtype, accuracy):
     X, Y, W = troubled()
@@ -96,6 +97,7 @@ def test_bad_members_spoil_no_other_in_chunks(compiled, dtype, accuracy):
     )
 
 
+@pytest.mark.slow
 def test_a_faint_penalty_still_zeroes_a_level_that_a_member_lacks(compiled):
     X, Y, W = troubled()
     Y[1:5], W[1:6] = Y[6], W[6]
@@ -103,6 +105,7 @@ def test_a_faint_penalty_still_zeroes_a_level_that_a_member_lacks(compiled):
     assert abs(fits.coef[0, -1]) < 1e-6 < 0.1 < abs(fits.coef[1, -1])
 
 
+@pytest.mark.slow
 def test_vmap_gives_the_statuses_of_single_fits(jax_dtype):
     X, Y, W = (array.astype(jax_dtype).astype(float) for array in troubled())
     fits = jax.jit(jax.vmap(lambda y, weights: jl.fit(X, y, weights=weights)))(Y, W)
@@ -110,6 +113,7 @@ def test_vmap_gives_the_statuses_of_single_fits(jax_dtype):
     assert_like_single_fits(fits, accuracy, X=X, y=list(Y), weights=list(W))
 
 
+@pytest.mark.slow
 def test_fit_many_under_jit_in_chunks(compiled):
     X, Y, _ = troubled()
     l2 = np.array([0, 1, 10, -1, 100, 1e3, np.nan, 1e5, 1e-3])
@@ -118,6 +122,7 @@ def test_fit_many_under_jit_in_chunks(compiled):
     assert_like_single_fits(fits, X=X, y=Y[0], l2=list(l2))
 
 
+@pytest.mark.slow
 def test_nested_vmap():
     X, y, _ = jl.datasets.correlated(80, 2)
     Y, l2 = np.stack([y, 1 - y, X[:, 0] > 0]) * 1.0, np.array([0.0, 2.0])
@@ -129,6 +134,7 @@ def test_nested_vmap():
         assert_like_single_fits(fits[index], X=X, y=y, l2=list(l2))
 
 
+@pytest.mark.slow
 def test_vmap_does_not_copy_a_shared_x():
     n, d, members = 50_000, 64, 32
     shapes = [jax.ShapeDtypeStruct(s, np.float32) for s in [(n, d), (n,), (members, n)]]
@@ -158,6 +164,7 @@ def test_unlike_targets_offsets_and_penalties_share_x(compiled):
     assert_like_single_fits(fits, X=X, y=list(Y), offset=list(offset), l2=list(l2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["loop", "compiled"])
 @pytest.mark.parametrize("model", ["lasso", "multinomial"])
 def test_other_models(request, route, model):
@@ -213,6 +220,7 @@ def test_a_bar_shows_only_on_a_terminal(monkeypatch, terminal):
     assert ("Fitting" in stream.getvalue()) == terminal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
 def test_a_row_sharded_x_is_not_gathered(monkeypatch, axis_type):
     X, Y, W = troubled()

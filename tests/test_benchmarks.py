@@ -84,6 +84,7 @@ def test_a_fast_wrong_answer_meets_no_target():
     assert report.verdict(result.targets[0]) == "INACCURATE"
 
 
+@pytest.mark.slow
 def test_real_cases_run_save_and_render(tmp_path, capsys):
     saved, chart = tmp_path / "run.json", tmp_path / "chart.png"
     assert main(["small", "sparse", "gradients", "--scale", "0.001", "--json", str(saved)]) == 0

@@ -305,5 +305,6 @@ def test_fit_names_bad_input(message):
         jl.fit(**{"X": X, "y": Y} | BAD_INPUT[message])
 
 
+@pytest.mark.slow
 def test_the_demo_runs():
     subprocess.run([sys.executable, "-W", "error", "-m", "jaxlogit"], check=True)

@@ -30,6 +30,7 @@ def dtype(request):
     return request.param
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [None, 3])
 def test_mistakes_are_caught(dtype, n_classes):
     X, y, truth = jl.datasets.correlated(200, 3, n_classes=n_classes)

@@ -70,27 +70,32 @@ def check_two_orders(function, size, outer=jax.jacfwd, inner=jax.jacrev):
     assert_allclose(second, expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("modes", [(jax.jacfwd, jax.jacfwd), (jax.jacrev, jax.jacrev)])
 def test_every_input_to_second_order(modes):
     arrays = problem()
     check_two_orders(along(arrays, list(arrays)), len(arrays), *modes)
 
 
+@pytest.mark.slow
 def test_lasso_on_the_active_set():
     arrays = problem() | {"l1": np.array([0.5, 0.5, 3.0])}
     assert (jl.fit(**arrays).coef != 0).tolist() == [True, True, False]
     check_two_orders(along(arrays, ["X", "l1", "l2"]), 3)
 
 
+@pytest.mark.slow
 def test_firth():
     arrays = {name: value for name, value in problem().items() if name != "l2"}
     check_two_orders(along(arrays, ["X", "y", "weights"], firth=True), 3)
 
 
+@pytest.mark.slow
 def test_multinomial():
     check_two_orders(along(problem(3), ["X", "weights", "offset", "l2"], n_classes=3), 4)
 
 
+@pytest.mark.slow
 def test_multinomial_with_no_penalty_and_an_absent_class():
     arrays = problem(3)
     X, y, weights = arrays["X"], arrays["y"], arrays["weights"]
@@ -125,6 +130,7 @@ def influence_formula(X, y, weights):
     return np.linalg.solve((Z.T * weights * p * (1 - p)) @ Z, Z.T * (y - p))
 
 
+@pytest.mark.slow
 def test_influence_includes_rows_of_no_weight():
     X, y, weights = map(problem().get, ["X", "y", "weights"])
     weights[:5] = 0
@@ -145,6 +151,7 @@ def test_a_failed_fit_has_nan_derivatives():
     assert np.isnan(influence(X, y + 1, weights)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inside", [True, False])
 def test_vmap_and_grad_in_either_order_with_a_failed_member(inside):
     X, y, _ = map(problem().get, ["X", "y", "weights"])
@@ -163,6 +170,7 @@ def test_vmap_and_grad_in_either_order_with_a_failed_member(inside):
         assert_allclose(found[member], influence_formula(X, y, weights[member])[1], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "dtype"), [((30_000, 20), "float32"), ((40, 1100), "float64")])
 def test_the_true_curvature_is_used_where_the_solver_takes_a_cheaper_one(shape, dtype):
     X, y, _ = jl.datasets.correlated(*shape)

@@ -31,7 +31,10 @@ SLICE = {
 }
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "route",
+    [pytest.param(name, marks=[pytest.mark.slow] * bool(r.shapes)) for name, r in ROUTES.items()],
+)
 def test_the_promise_holds(route):
     results = [result for seed in SLICE[route] for result in run(route, seed)]
     doubtful = [r for r in results if r.verdict.outcome not in (Outcome.RIGHT, Outcome.REFUSED)]

@@ -36,6 +36,7 @@ def test_blocks_keep_their_line_numbers():
     assert as_script(page).splitlines() == ["", "", "a = 1", *[""] * 5, "b = a"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_runs(page, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
@@ -59,6 +60,7 @@ def test_notebook_is_stored_without_outputs(path):
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
 def test_notebook_runs_and_draws(path, monkeypatch):
     import nbclient

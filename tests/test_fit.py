@@ -53,6 +53,7 @@ def test_no_intercept_and_no_columns():
     assert jl.fit(X[:, :0], y).intercept == pytest.approx(np.log(y.mean() / (1 - y.mean())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "d"), [(300, 3), (30_000, 12), (1500, 150)])
 def test_the_two_drivers_agree(n, d, jax_dtype):
     X, y = logistic_data(1, n, d)
@@ -76,6 +77,7 @@ def test_numpy_in_numpy_out_and_jax_in_jax_out():
     assert fit.coef.dtype == np.float32
 
 
+@pytest.mark.slow
 def test_a_new_penalty_reuses_the_program_under_strict_promotion():
     X, y = (jnp.asarray(part) for part in logistic_data(2))
     fit = jax.jit(chex.assert_max_traces(lambda l2: jl.fit(X, y, l2=l2), n=1))
@@ -162,6 +164,7 @@ def traced_fit(X, y, weights, offset):
     return jl.fit(X, y, weights=weights, offset=offset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_awkward_columns_and_weights(kind, jax_dtype):
     X, y, problem = awkward(kind)
@@ -187,6 +190,7 @@ def test_a_far_out_row_does_not_make_newton_diverge():
     np.testing.assert_allclose(terms(fit), [-np.log(150), np.log(450)], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_later_dependent_columns_are_aliased(jax_dtype):
     X, y = logistic_data(6)
     level = np.eye(3)[np.arange(300) % 3]
@@ -226,6 +230,7 @@ def test_the_error_falls_with_tol_whatever_the_row_order():
         assert np.max(abs(terms(jl.fit(X[order], y[order], l2=0.1, tol=tol)) - expected) / se) < tol
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("l1", [0.0, 1e-9])
 def test_running_out_of_steps_is_never_silent(l1):
     X, y = logistic_data(8, scale=3)

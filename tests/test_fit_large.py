@@ -37,6 +37,7 @@ def misleading(kind):
 KINDS = ["sorted", "periodic", "rare level", "rare events", "outlier for", "outlier against"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*KINDS, "heavy tails"])
 def test_a_misleading_sample_changes_nothing(kind, jax_dtype):
     X, y = misleading(kind)
@@ -45,6 +46,7 @@ def test_a_misleading_sample_changes_nothing(kind, jax_dtype):
     assert_optimal(traced_fit(X, y), X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "count"), [(N, 5), (N, 2000), (1_000_000, 5)])
 def test_a_separated_level_is_found_among_many_rows(n, count, jax_dtype):
     X, y = logistic_data(2, n, 4)
@@ -64,6 +66,7 @@ def test_a_bad_value_outside_the_sample_is_found():
     assert traced_fit(X, y).status == jl.Status.INVALID_INPUT
 
 
+@pytest.mark.slow
 def test_a_dependence_among_many_columns_is_found(jax_dtype):
     rng = np.random.default_rng(4)
     X, y = np.eye(150, dtype=jax_dtype)[rng.integers(0, 150, 30_000)], rng.random(30_000) < 0.4
@@ -86,6 +89,7 @@ def test_a_tall_fit_takes_few_sweeps_and_little_memory():
     assert peak < X.nbytes / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_a_sampled_curvature_keeps_the_promise_where_it_rests_on_few_rows(seed):
     rng = np.random.default_rng(seed)
@@ -100,6 +104,7 @@ def test_a_sampled_curvature_keeps_the_promise_where_it_rests_on_few_rows(seed):
     assert_optimal(jl.fit(X, y, l2=1.0), X, y, l2=1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_tol_holds_wherever_it_falls_in_a_zigzag_of_steps(seed):
     X, y = logistic_data(seed, 6600, 300, scale=3.0)

@@ -28,6 +28,7 @@ def test_lasso_meets_the_optimality_conditions(n, d, l2):
     assert kkt_violation(fit, X, y, l1, l2) < 1e-3
 
 
+@pytest.mark.slow
 def test_traced_lasso_has_the_same_zeros(jax_dtype):
     X, y, _ = jl.datasets.correlated(3000, 120)
     l1 = np.r_[0, np.full(119, 15.0)]
@@ -73,6 +74,7 @@ def test_a_class_with_no_rows_is_reported(n):
     np.testing.assert_allclose(fit.coef[1:], jl.fit(X, y, n_classes=3, tol=1e-8).coef, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [{}, {"l2": 1.0}, {"l1": 5.0}, {"l1": 5.0, "l2": 1.0}])
 @pytest.mark.parametrize(("n", "d", "k"), [(300, 4, 3), (6000, 30, 6), (4000, 150, 20)])
 def test_multinomial_meets_the_optimality_conditions(penalty, n, d, k):
@@ -82,6 +84,7 @@ def test_multinomial_meets_the_optimality_conditions(penalty, n, d, k):
     assert kkt_violation(jl.fit(X + 1, y, n_classes=k, **penalty), X + 1, y, **penalty) < 1e-3
 
 
+@pytest.mark.slow
 def test_float32_multinomial_coefficients_match_a_tight_fit():
     X, y, _ = jl.datasets.correlated(3000, 300, n_classes=20)
     X = X.astype(np.float32)
@@ -98,6 +101,7 @@ def test_unpenalised_digits_are_separated():
         jl.fit(X[:400], y[:400], n_classes=10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes_in_level", [[3], range(1, 20)])
 @pytest.mark.parametrize("others", [0.0, 1.0])
 def test_a_level_that_lacks_a_class_is_found_among_many_terms(classes_in_level, others):
@@ -107,6 +111,7 @@ def test_a_level_that_lacks_a_class_is_found_among_many_terms(classes_in_level, 
         jl.fit(X, y, n_classes=20, l2=np.where(np.arange(105) == 7, 0, others))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("separated", [True, False])
 def test_separation_between_groups_of_classes(separated):
     """No class can be split from all the others, but 0 and 1 can from 2 and 3."""
@@ -127,6 +132,7 @@ def test_too_many_unpenalised_terms_are_refused():
         jl.fit(X, y, n_classes=50)
 
 
+@pytest.mark.slow
 def test_memory_for_many_classes_is_far_below_rows_times_classes():
     n, d, k = 3_000_000, 64, 1000
     shapes = jax.ShapeDtypeStruct((n, d), np.float32), jax.ShapeDtypeStruct((n,), np.int32)
@@ -134,6 +140,7 @@ def test_memory_for_many_classes_is_far_below_rows_times_classes():
     assert program.memory_analysis().temp_size_in_bytes < 4 * n * k / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
 @pytest.mark.parametrize(("d", "l2"), [(30, 0.0), (600, 1.0)])
 def test_sparse_gives_the_dense_optimum(kind, d, l2):
@@ -150,6 +157,7 @@ def test_sparse_duplicates_are_summed_without_touching_the_matrix():
     assert_optimal(fit, X.toarray(), y, l2=1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [{"l2": 1.0}, {"l1": 1.0}])
 @pytest.mark.parametrize("n_classes", [None, 3])
 def test_very_wide_sparse_data(penalty, n_classes):
@@ -170,6 +178,7 @@ def test_wide_data_with_a_few_unpenalised_columns():
         jl.fit(X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["float64", "float32", "traced"])
 def test_wide_columns_that_share_strong_factors_need_few_steps(route):
     """As in gene expression. A diagonal curvature alone needs thousands of steps here."""
@@ -187,6 +196,7 @@ def test_wide_columns_that_share_strong_factors_need_few_steps(route):
     assert_optimal(fit, X, y, l2=0.1)
 
 
+@pytest.mark.slow
 def test_a_weak_ridge_is_solved_along_directions_that_the_data_leave_flat():
     """Nested categories: only the ridge splits an effect between a level and its parent."""
     rng = np.random.default_rng(8)
@@ -197,6 +207,7 @@ def test_a_weak_ridge_is_solved_along_directions_that_the_data_leave_flat():
     assert_optimal(jl.fit(sparse.csr_array(X), y, l2=1e-4), X, y, l2=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [9, 10])
 def test_a_lasso_with_too_many_terms_for_a_hessian(n_classes):
     rng = np.random.default_rng(0)

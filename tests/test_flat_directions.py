@@ -65,6 +65,7 @@ def test_dependent_columns_that_dwarf_their_penalty(penalty):
     assert jl.fit(X, y, **{penalty: 1.0}).objective == pytest.approx(expected, rel=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_stiff_columns_among_too_many_for_a_hessian(penalty):
     rng, n, d = np.random.default_rng(2), 12_000, 9000
@@ -131,6 +132,7 @@ def test_firth_ignores_a_wild_row_of_no_weight():
     np.testing.assert_allclose(padded.coef, jl.fit(X, y, firth=True).coef, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_traced_float32_probe_over_its_whole_grid():
     rng = np.random.default_rng(8)
     X, y = 10 * rng.normal(size=(25, 400)).astype(np.float32), np.arange(25.0) % 5

@@ -27,6 +27,7 @@ def gpu_branches(monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"l1": 1.0}, {"firth": True}, {"n_classes": 3, "l2": 1.0}])
 def test_fit_lowers_for_cuda(options):
     shapes = (
@@ -37,6 +38,7 @@ def test_fit_lowers_for_cuda(options):
     assert "lapack" not in program.lower(lowering_platforms=("cuda",)).as_text()
 
 
+@pytest.mark.slow
 def test_a_fit_on_the_device_keeps_the_promises(gpu_branches):
     X, y, _ = jl.datasets.correlated(60_013, 41, 0.9)  # a shape that no other test has compiled
     X, weights = (X + 5).astype(np.float32), np.random.default_rng(0).random(len(y), np.float32)

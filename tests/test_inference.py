@@ -323,6 +323,7 @@ def test_a_row_of_leverage_one():
         jl.infer(fit, x, y, cov="HC3")
 
 
+@pytest.mark.slow
 def test_jit_and_vmap(fit, jax_dtype):
     """A bad member gives NaN, and spoils no other."""
     weighted = jl.fit(X, Y, weights=WEIGHTS)
@@ -344,6 +345,7 @@ def test_jit_and_vmap(fit, jax_dtype):
     chex.assert_shape([found.cov, found.conf_int()[..., [0, 1, 0, 1]]], (4, 4, 4))
 
 
+@pytest.mark.slow
 def test_checks_and_firth_under_jit():
     fit = jl.fit(X, Y, firth=True)
 
@@ -366,6 +368,7 @@ def test_jax_in_jax_out_with_no_compilation(fit, caplog):
     assert_allclose(found.se, R_ERRORS["HC3"][0], rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 def test_sharded_rows(fit, axis_type):
     mesh = jax.make_mesh((4,), ("rows",), (axis_type,), devices=jax.devices("cpu"))

@@ -46,6 +46,7 @@ def test_the_model_covariance_is_for_counts_or_on_request():
         assert jl.fit_formula("y ~ a + b", FRAME, weights=weights, cov=cov).cov == "model"
 
 
+@pytest.mark.slow
 def test_traced_weights_decide_for_each_member():
     weights = np.stack([W, np.ceil(W / 5000)])
     fits = jax.tree.map(lambda *parts: np.stack(parts), *(jl.fit(X, Y, weights=w) for w in weights))

@@ -20,6 +20,7 @@ def orders(key, start, count):
     return permutations(as_key(key), start, count, 60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [weights, orders])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_draw_does_not_depend_on_its_chunk(kind, draw):
@@ -44,6 +45,7 @@ def test_a_raw_key_is_read_whatever_the_default_kind():
         )
 
 
+@pytest.mark.slow
 def test_minibatches_do_not_depend_on_the_other_keys_of_a_vmap():
     def losses(key):
         return jl.train(X, Y, batch_size=10, steps=4, key=key).losses

@@ -40,6 +40,7 @@ def assert_only_sums_are_exchanged(compiled):
     assert sizes and max(sizes) < ROWS // 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_classes", "set_mesh"), [(None, False), (3, True)])
 def test_model_functions(mesh, n_classes, set_mesh):
     X, y, params = jl.datasets.correlated(ROWS, 3, n_classes=n_classes)
@@ -59,6 +60,7 @@ def test_model_functions(mesh, n_classes, set_mesh):
     np.testing.assert_allclose(proba, jl.predict_proba(params, X), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_train(mesh):
     X, y, _ = jl.datasets.correlated(ROWS, 3, 0.3)
     compiled = jax.jit(jl.train).lower(*shard(mesh, X, y)).compile()
@@ -68,6 +70,7 @@ def test_train(mesh):
     chex.assert_trees_all_close(run[:3], jl.train(X, y)[:3], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_minibatches(mesh):
     X, y, _ = jl.datasets.correlated(ROWS, 3, 0.3)
     options = {"batch_size": 16, "key": jax.random.key(0), "steps": 40}

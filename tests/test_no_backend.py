@@ -29,6 +29,7 @@ assert os.wait()[1] == 0
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("platform", "more"), [("cuda", ""), ("cpu", FORK)], ids=["cuda", "fork"])
 def test_a_small_fit_needs_no_backend(platform, more):
     done = subprocess.run(

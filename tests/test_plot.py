@@ -99,6 +99,7 @@ def test_calibration_has_wilson_intervals_and_weights_are_copies(ax):
     assert legend(ax) == ["_first", NAMES[1]]
 
 
+@pytest.mark.slow
 def test_losses_mark_the_runs_that_failed(ax):
     rates = jnp.array([1e-5, 0.01, 1e30])
     runs = jax.vmap(lambda rate: jl.train(X, y, learning_rate=rate, steps=200))(rates)

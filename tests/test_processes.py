@@ -43,6 +43,7 @@ def results():
     return [json.loads(output.splitlines()[-1]) for output in outputs]
 
 
+@pytest.mark.slow
 def test_fits_match_one_process(results):
     expected, rest = jl.fit(X, Y), OWN_ROWS[1]
     assert not Y[OWN_ROWS[0]].any()
@@ -74,6 +75,7 @@ def test_a_failure_on_one_process_is_raised_on_both(results, case, message):
     assert all(message in result[case] for result in results)
 
 
+@pytest.mark.slow
 def test_the_survivor_of_a_killed_process_ends_with_an_error():
     with two_processes("fit_forever") as (survivor, victim):
         assert "fitting\n" in victim.stdout

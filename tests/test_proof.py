@@ -87,6 +87,7 @@ def test_the_penalty_bounds_the_distance(n_classes, penalty, stiff):
         assert ratios.max() < 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [1, 1e-1, 1e-3, 1e-7, 0])
 def test_the_probe_finds_a_direction_that_has_lost_its_curvature(kept):
     X, y = logistic_data(0, N, D)
@@ -105,6 +106,7 @@ def test_the_probe_finds_a_direction_that_has_lost_its_curvature(kept):
     assert share > least / 100 or kept < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "options"),
     [

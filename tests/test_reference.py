@@ -101,6 +101,7 @@ def test_hard_cases(shared, dtype):
             assert_optimal(fit, X, case.y, l2=case.l2, **problem)
 
 
+@pytest.mark.slow
 def test_hard_cases_in_one_traced_batch(shared, jax_dtype):
     """Those of one shape, so that they share a compilation."""
     chosen = [

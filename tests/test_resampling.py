@@ -39,6 +39,7 @@ def test_a_draw_is_a_fit_of_resampled_rows():
     assert_allclose(result.conf_int(0.5, "basic"), 2 * result.estimate[:, None] - limits[:, ::-1])
 
 
+@pytest.mark.slow
 def test_draws_depend_on_no_chunk_size_route_or_padding(monkeypatch):
     X, y, _ = jl.datasets.correlated(2000, 5)
     looped = jl.bootstrap(KEY, X, y, draws=11)
@@ -53,6 +54,7 @@ def test_draws_depend_on_no_chunk_size_route_or_padding(monkeypatch):
     assert_allclose(found[:11], shuffled, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_under_jit():
     X, y, _ = jl.datasets.correlated(N, 2)
 
@@ -102,6 +104,7 @@ def test_terms_that_were_not_estimated_are_nan():
     assert_array_equal(np.isnan(result.se), [[True, False, False, True]] * 3)
 
 
+@pytest.mark.slow
 def test_intervals_reach_their_coverage(compiled):
     covered = []
     for seed in range(200):
@@ -114,6 +117,7 @@ def test_intervals_reach_their_coverage(compiled):
     assert_allclose(np.mean(covered, axis=(0, 2)), 0.9, atol=0.037)
 
 
+@pytest.mark.slow
 def test_p_values_are_uniform_under_the_null(compiled):
     rng = np.random.default_rng(0)
     p_values = [

@@ -152,6 +152,7 @@ def test_levels_and_names_of_any_kind(frame, path, level):
     assert_frame_equal(jl.load(path).predict(table), model.predict())
 
 
+@pytest.mark.slow
 def test_another_process_predicts_the_same(frame, path):
     jl.save(model := jl.fit_formula(FORMULA, frame, clusters="site"), path)
     script = (

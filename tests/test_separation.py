@@ -48,6 +48,7 @@ def test_eager_verdicts_match_a_linear_programme(thousand):
     np.testing.assert_array_equal(statuses, separated.astype(int))
 
 
+@pytest.mark.slow
 def test_traced_verdicts_match_a_linear_programme(thousand, jax_dtype):
     X, y, separated = thousand
     fits = jax.jit(jax.vmap(jl.fit))(X.astype(jax_dtype), y.astype(jax_dtype))
@@ -87,6 +88,7 @@ def test_error_names_the_column_and_the_way_out(dtype):
     assert error.value.columns == (3,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_only_unpenalised_columns_can_separate(penalty):
     X, y = logistic_data(1)
@@ -123,6 +125,7 @@ def test_the_slightest_overlap_is_no_separation(gap):
     assert status_of(np.sort(x), y) == jl.Status.SEPARATED
 
 
+@pytest.mark.slow
 def test_firth_adds_a_half_to_each_cell_of_a_table():
     x, y = np.repeat([0, 0, 1], [5, 5, 6]), np.repeat([1, 0, 1], [5, 5, 6])
     with pytest.raises(jl.SeparationError):

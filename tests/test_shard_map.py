@@ -38,6 +38,7 @@ def on_each_device(function, *, shared=0, axis_type=AxisType.Auto):
     return mapped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [jax.jit, lambda f: f], ids=["jit", "eager"])
 def test_each_device_has_its_own_optimum_and_status(wrap):
     ys = YS.copy()
@@ -48,6 +49,7 @@ def test_each_device_has_its_own_optimum_and_status(wrap):
         assert_allclose(fits.coef[i], jl.fit(XS[i], ys[i]).coef, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_results_vary_only_over_the_axes_of_the_data():
     mesh = Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("data", "idle"))
     l2 = np.array([[1.0], [30.0]])
@@ -70,11 +72,13 @@ def slopes():
     return np.array([(size(2.0001, X, y) - size(1.9999, X, y)) / 2e-4 for X, y in pairs])
 
 
+@pytest.mark.slow
 def test_a_gradient_on_each_device():
     found = jax.jit(on_each_device(jax.grad(size)))(np.full(4, 2.0), XS, YS)
     assert_allclose(found, slopes(), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_shared_penalty_gets_the_sum_of_the_devices_gradients():
     shares = np.arange(1.0, 5.0)
     traced = jax.jit(jax.grad(lambda l2: on_each_device(size, shared=1)(l2, XS, YS) @ shares))
@@ -92,6 +96,7 @@ def test_so_does_a_shared_rate_inside_a_built_optimizer():
     assert_allclose(slope(0.01, on_each_device), slope(0.01, jax.vmap), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_each_device_has_its_own_statistics():
     fits = jl.fit_many(XS, YS)
     found = jax.device_get(jax.jit(on_each_device(jl.fit_statistics))(fits, XS, YS))
@@ -99,6 +104,7 @@ def test_each_device_has_its_own_statistics():
     chex.assert_trees_all_close(last, jl.fit_statistics(fits[3], XS[3], YS[3]), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_gradient_saves_nothing_of_one_device_as_common_to_all():
     def last_loss(rate, X, y):
         return jl.train(X, y, learning_rate=rate, steps=3).objective
@@ -109,6 +115,7 @@ def test_a_gradient_saves_nothing_of_one_device_as_common_to_all():
     assert_allclose(through_host(jnp.ones(4))[0], expected, rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"batch_size": 25}, {"optimizer": optax.lbfgs}], ids=["minibatches", "lbfgs"]
 )

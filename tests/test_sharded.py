@@ -49,6 +49,7 @@ def exchanged(compiled):
     return sorted(int(np.prod([int(size) for size in re.findall(r"\d+", s)])) for s in shapes)
 
 
+@pytest.mark.slow
 def test_uneven_rows_match_the_host(jax_dtype):
     rows = {"weights": WEIGHTS[:-3], "offset": np.sin(np.arange(ROWS - 3))}
     data = shard_rows(X[:-3], Y[:-3], **rows)
@@ -61,6 +62,7 @@ def test_uneven_rows_match_the_host(jax_dtype):
     np.testing.assert_allclose(proba[:-3], jl.predict_proba(expected.params, X[:-3]), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_statuses_under_jit_and_only_sums_are_exchanged(axis_type):
     def run(X, y):
         return jax.device_get(compiled(*shard(axis_type, X, y)))
@@ -79,6 +81,7 @@ def test_statuses_under_jit_and_only_sums_are_exchanged(axis_type):
     np.testing.assert_allclose(repeated.coef[:-1], jl.fit(X[:, 1:], Y).coef, atol=3e-4)
 
 
+@pytest.mark.slow
 def test_eager_failures_raise():
     axis_type = AxisType.Explicit
     with pytest.raises(jl.SeparationError, match="column 11"):
@@ -87,6 +90,7 @@ def test_eager_failures_raise():
         jl.fit(*shard(axis_type, np.where(np.arange(ROWS)[:, None] == 20_000, np.nan, X), Y))
 
 
+@pytest.mark.slow
 def test_a_mesh_with_a_spare_axis_and_labels_on_the_host(axis_type):
     (rows,) = shard(axis_type, X, shape=(2, 2))
     with jax.set_mesh(rows.sharding.mesh):
@@ -94,6 +98,7 @@ def test_a_mesh_with_a_spare_axis_and_labels_on_the_host(axis_type):
     assert_same_fit(fit, jl.fit(X, Y, weights=WEIGHTS), X, Y, weights=WEIGHTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"l1": 100.0}, {"n_classes": 3, "l2": 1.0}, {"firth": True}],
@@ -107,6 +112,7 @@ def test_other_models(options):
     np.testing.assert_array_equal(fit.coef == 0, expected.coef == 0)
 
 
+@pytest.mark.slow
 def test_vmap_of_grad_exchanges_only_sums(axis_type):
     def slopes(X, y):
         return jax.vmap(jax.value_and_grad(lambda l2: jl.fit(X, y, l2=l2).coef[0]))(penalties)
@@ -128,6 +134,7 @@ def test_inference():
         np.testing.assert_allclose(se, jl.infer(expected, X, Y, **options).se, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_padding_is_no_part_of_inference_or_resampling():
     x, y, key = X[::120, :2][:-3], Y[::120][:-3], jax.random.key(0)
     data = shard_rows(x, y)

@@ -236,6 +236,7 @@ def test_separation_is_a_warning(data, estimator):
     assert_same_model(model, LogisticRegression(alpha=1e-6).fit(X, y), X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator", [LogisticRegression(C=np.inf), LogisticRegressionCV(alphas=[1e4, 0], cv=2)]
 )

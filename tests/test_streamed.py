@@ -54,6 +54,7 @@ def count(block):
     return {"count": block.counted().sum(), "sum": block.weighted(block.x[:, 0]).sum()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "accuracy"), [(np.float32, 1e-2), (np.float64, 1e-3)])
 def test_routes_reach_the_optimum(routed_fit, tmp_path, dtype, accuracy):
     rows = {"weights": np.arange(ROWS) % 3, "offset": np.sin(np.arange(ROWS))}
@@ -66,6 +67,7 @@ def test_routes_reach_the_optimum(routed_fit, tmp_path, dtype, accuracy):
     assert np.abs(error / se).max() < accuracy
 
 
+@pytest.mark.slow
 def test_routes_fit_many_classes_on_integer_columns(routed_fit):
     x, y, _ = jl.datasets.correlated(ROWS, 40, 0.5, n_classes=4)
     x = np.asfortranarray(3 * x, np.int8)
@@ -73,6 +75,7 @@ def test_routes_fit_many_classes_on_integer_columns(routed_fit):
     np.testing.assert_allclose(fit.coef, expected.coef, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_routes_report_failures(routed_fit):
     last_rows = np.arange(ROWS) >= ROWS - 3
     x, rows = X.astype(np.float32), {"weights": np.ones(ROWS), "offset": np.zeros(ROWS)}

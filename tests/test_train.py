@@ -130,6 +130,7 @@ def test_vmap_over_rates_tells_slow_right_and_wild_apart():
     assert "DIVERGED" in repr(jax.tree.map(lambda leaf: leaf[2], runs))
 
 
+@pytest.mark.slow
 def test_vmap_over_keys_starts_data_and_a_built_optimizer():
     def run(key, start, X, rate):
         return jl.train(
@@ -175,6 +176,7 @@ def by_hand(optimizer, steps):
 SCHEDULE_FREE = optax.contrib.schedule_free_adamw(0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -195,6 +197,7 @@ def test_a_schedule_free_optimizer_gives_its_evaluation_point(options):
     assert_allclose(run.decrement, exact_decrement(run.params, X, Y), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [None, optax.adam])
 def test_a_schedule_sets_the_rate_of_each_step(optimizer):
     schedule = optax.linear_schedule(0.02, 0.001, 4)
