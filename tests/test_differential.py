@@ -18,13 +18,13 @@ from sklearn.linear_model import LogisticRegression
 # A compiled route's seeds share one shape, and so one program. Each has a multiple of 5.
 SLICE = {
     "single": [*range(100), 160, 429, 2220, 2337, 2722, 3425, 5277, 5331],
-    "forms": range(20),
+    "forms": [*range(20), 51484],
     "jit": range(0, 110, 11),
     "jit-x64": [0],
     "vmap": range(3, 40, 9),
     "many": [40],
     "bootstrap": [10],
-    "path": range(6),
+    "path": [*range(6), 50102],
     "long-path": [15],
     "sharded": [45],
     "train": range(1, 47, 9),

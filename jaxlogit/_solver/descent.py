@@ -59,6 +59,8 @@ class State(NamedTuple):
     remaining: Array
     aim: Array  # the value of `remaining` at which to try a proof
     n_proofs: Array
+    shortened: Array  # whether any step has had to be
+    proved: Array  # and only the last step is left, which goes through the line search
 
 
 class Outcome(NamedTuple):
@@ -83,11 +85,12 @@ def descend(
         approach_and_prove,
         _start(objective, guide, theta, budget),
     )
-    converged = state.status == Status.CONVERGED
-    step = xp.where(converged, _last_step(objective, state), 0)
+    unswept = (state.status == Status.CONVERGED) & ~state.proved
+    step = xp.where(unswept, _last_step(objective, state), 0)
     value = state.point.value + slope_along(objective, state.point, step) / 2
-    status = xp.where(state.status == RUNNING, Status.NOT_CONVERGED, state.status).astype(np.int32)
-    n_steps = xp.maximum(state.n_steps + converged, 0)
+    status = xp.where(state.status == RUNNING, Status.NOT_CONVERGED, state.status)
+    status = xp.where(state.proved, Status.CONVERGED, status).astype(np.int32)
+    n_steps = xp.maximum(state.n_steps + unswept, 0)
     return Outcome(state.point.theta + step, value, status, n_steps), state.guide
 
 
@@ -114,8 +117,8 @@ def _start(objective: Objective, guide: Guide, theta: Array, budget: Array) -> S
     xp = objective.xp
     zero, one = xp.zeros_like(theta), xp.ones((), theta.dtype)
     status = xp.where(budget > 0, RUNNING, Status.NOT_CONVERGED).astype(np.int32)
-    point = Point(theta, one * np.inf, zero)
-    return State(point, guide, zero, one, status, xp.int32(-1), one, one, xp.int32(0))
+    point, no = Point(theta, one * np.inf, zero), xp.asarray(False)
+    return State(point, guide, zero, one, status, xp.int32(-1), one, one, xp.int32(0), no, no)
 
 
 def _approach(objective: Objective, target: Target, state: State, budget: Array) -> State:
@@ -140,7 +143,8 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
         guide, step, remaining, status = state.guide.advise(objective, target, last, point, extra)
         onward = xp.where(remaining <= state.aim, _ARRIVED, RUNNING)
         onward = xp.where(xp.isfinite(step).all(), onward, Status.NOT_CONVERGED)
-        status = xp.where(status == RUNNING, onward, status).astype(np.int32)
+        status = xp.where(status == RUNNING, onward, status)
+        status = xp.where(state.proved, Status.CONVERGED, status).astype(np.int32)
         # Among saturated rows a step can be astronomically long. But a loss cannot fall below 0.
         length = 4 * point.value / xp.maximum(-slope_along(objective, point, step), 4 * point.value)
         return state._replace(
@@ -156,8 +160,17 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
     def shorten() -> State:
         to_minimum = slope / (2 * (slope - change))  # of the parabola through what is known
         length = state.length * xp.where(to_minimum > 0.1, xp.minimum(to_minimum, 0.5), 0.1)
-        status = xp.where(state.n_steps < 0, Status.NOT_CONVERGED, RUNNING).astype(np.int32)
-        return state._replace(length=length, status=status, n_steps=state.n_steps + 1)
+        status = xp.where(state.n_steps < 0, Status.NOT_CONVERGED, RUNNING)
+        # If the last step meets a wall of saturated rows, the optimum has unseen curvature.
+        proved = state.proved & (change <= 10 * abs(slope) + 1e-12 * abs(last.value))
+        status = xp.where(proved & (length < 1e-3), Status.CONVERGED, status).astype(np.int32)
+        return state._replace(
+            length=length,
+            status=status,
+            n_steps=state.n_steps + 1,
+            shortened=xp.asarray(True),
+            proved=proved,
+        )
 
     return choose(change <= 1e-4 * xp.minimum(slope, 0), accept, shorten)
 
@@ -168,12 +181,14 @@ def _judge(objective: Objective, prove: Prover, state: State) -> State:
     shortfall, n_proofs = proof.shortfall, state.n_proofs + 1
     status = xp.where((shortfall < np.inf) & (n_proofs < _MOST_PROOFS), RUNNING, UNPROVED)
     status = xp.where(shortfall <= 1, Status.CONVERGED, xp.where(proof.precise, status, IMPRECISE))
+    # The last step usually needs no sweep. But it could carry a saturated row to the wrong side.
+    proved = (shortfall <= 1) & (state.shortened | ~proof.safe)
+    status = xp.where(proved, RUNNING, status)
     aim = (state.remaining / (2 * shortfall)).astype(state.aim.dtype)
-    return state._replace(status=status.astype(np.int32), aim=aim, n_proofs=n_proofs)
+    return state._replace(status=status.astype(np.int32), aim=aim, n_proofs=n_proofs, proved=proved)
 
 
 def _last_step(objective: Objective, state: State) -> Array:
-    """It is too small to need a sweep."""
     return state.guide.constrain(objective, state.point.theta, state.step)
 
 

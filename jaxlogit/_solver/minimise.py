@@ -15,7 +15,7 @@ from jaxlogit._solver.descent import (
     own_proof,
     rough_optimum,
 )
-from jaxlogit._solver.factored import Factored, diagonal_curvature, kronecker_curvature
+from jaxlogit._solver.factored import Factored, balanced, diagonal_curvature, kronecker_curvature
 from jaxlogit._solver.forecast import Forecast, coarseness
 from jaxlogit._solver.guides import Newton, Proximal, QuasiNewton
 from jaxlogit._solver.objective import Objective, Point
@@ -30,7 +30,8 @@ from jaxlogit._xp import Array, if_needed, loop
 
 def minimise(objective: Objective, plan: Plan, theta: Array, budget: Array, rough: bool) -> Outcome:
     """Descend on all rows, measuring the curvature again whenever patience runs out."""
-    xp, target = objective.xp, plan.target
+    # No factored step shifts all classes alike, so a start must not need one.
+    xp, target, theta = objective.xp, plan.target, balanced(objective, theta)
     if plan.method is Method.NEWTON:
         guide = Newton(objective.reach(), Proof.none(theta))
         prove = own_proof if objective.l1 is None else by_new_hessian(objective, target)

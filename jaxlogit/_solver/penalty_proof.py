@@ -53,7 +53,8 @@ def by_penalty(
     distance = xp.sqrt(rows * (1 + block.error) ** 2 + 2 * gap) + rounding
     # A lasso's gap falls only as fast as the gradient, so a fit is far nearer than it shows.
     allowed = target.allowed(point.value, near=((l1 > 0) & (objective.l2 == 0)).any())
-    return Proof(distance, totals["max_change"], allowed, block.sound & (rounding < allowed / 2))
+    precise = block.sound & (rounding < allowed / 2)
+    return Proof(distance, totals["max_change"], allowed, precise, safe=xp.asarray(False))
 
 
 def _stiff_terms(objective: Objective, theta: Array, l1: Array) -> tuple[Stiff, Array]:

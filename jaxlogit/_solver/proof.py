@@ -55,7 +55,7 @@ def by_hessian(
         size = xp.sqrt(curvature.diagonal)
         blur = 4 * measured.eps * size * (abs(step) @ size)  # of the product that follows
         slack = lasso_gap(objective, point, proposed, point.gradient + hessian @ step, noise, blur)
-    divergence, change = shifted(measured.rows, point.theta, measured.anchor, step)
+    divergence, change, move = shifted(measured.rows, point.theta, measured.anchor, step)
     distance = (1 + curvature.error) * gap_as_distance(objective, step, divergence, change, slack)
 
     allowed = target.allowed(point.value, near)
@@ -64,7 +64,7 @@ def by_hessian(
     precise = curvature.sound & (rounding < allowed / 2)
     if near is not False:
         precise &= _flattest(curvature.factor, noise) + logits < target.accuracy / 2
-    proof = Proof(distance + rounding, change, allowed, precise)
+    proof = Proof(distance + rounding, change, allowed, precise, move < 1)
     return proof._replace(distance=xp.where(proof.shortfall < _STALE, proof.distance, np.inf))
 
 
@@ -88,7 +88,9 @@ def by_comparison(
     rounding = xp.sqrt(noise**2 @ curvature.variance / share)
     rounding += logit_rounding(objective, point, curvature.diagonal)
     precise = curvature.sound & (rounding < target.accuracy / 2)
-    return Proof(distance + rounding, change, target.allowed(point.value, near), precise)
+    return Proof(
+        distance + rounding, change, target.allowed(point.value, near), precise, change < 1
+    )
 
 
 def gap_as_distance(
@@ -99,10 +101,10 @@ def gap_as_distance(
     return xp.sqrt(rows + objective.l2 @ step**2 + 2 * slack)
 
 
-def shifted(rows: Objective, theta: Array, anchor: Array, step: Array) -> tuple[Array, Array]:
-    """The chi-squared divergence of q from p, and the largest relative change from p to q."""
+def shifted(rows: Objective, theta: Array, anchor: Array, step: Array) -> tuple[Array, ...]:
+    """From p to q: the chi-squared divergence, and the largest relative change and logit move."""
     totals = rows.sweep(_shifted, theta, anchor.reshape(rows.shape), step.reshape(rows.shape))
-    return totals["divergence"] * rows.boost, totals["max_change"]
+    return totals["divergence"] * rows.boost, totals["max_change"], totals["max_move"]
 
 
 def _shifted(block: Block, model: Model, theta: Array, anchor: Array, step: Array) -> Totals:
@@ -113,7 +115,8 @@ def _shifted(block: Block, model: Model, theta: Array, anchor: Array, step: Arra
         products = features.times(np.reshape(vectors, (-1, theta.shape[-1])))
         eta, then, move = products.reshape(3, *theta.shape[:-1], -1)
     shift = model.likelihood.response(model.with_offset(block, then), move)
-    return divergence_totals(block, model, model.with_offset(block, eta), shift)
+    totals = divergence_totals(block, model, model.with_offset(block, eta), shift)
+    return totals | {"max_move": (abs(move) * block.counted()).max()}
 
 
 def divergence_totals(block: Block, model: Model, eta: Array, shift: Array) -> Totals:

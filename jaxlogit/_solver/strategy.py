@@ -24,8 +24,7 @@ from jaxlogit._xp import Array, if_needed, is_jax
 
 _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
-_WARY_STEPS = 200  # separation shows long before
-_EXACT_STEPS = 1000  # a weak ridge on separable rows can take hundreds
+_EXACT_STEPS = 1000  # heavy tails near separation can take hundreds
 _LAST_RESORT_STEPS = 5000
 _LASSO_EFFORT = 4  # times the steps, for it must also find its zeros
 _CHEAP_TERMS = 1024  # up to here, exact steps cost less than waiting for a factored curvature
@@ -187,11 +186,10 @@ def _solve_warily(problem: Problem, objective: Objective, plan: Plan, last: Solu
     robust = robust.without(aliased)
 
     def warily() -> Solution:
-        most = xp.where((robust.unpenalised | ~robust.free).all(), _WARY_STEPS, _EXACT_STEPS)
-        budget, guide = _steps_left(problem, spent, most), Wary.start(robust, scale)
+        budget, guide = _steps_left(problem, spent, _EXACT_STEPS), Wary.start(robust, scale)
         outcome, guide = descend(robust, plan.target, guide, own_proof, robust.null, budget)
         stalled = (outcome.status == Status.NOT_CONVERGED) & guide.suspect.any()
-        stalled &= (outcome.n_steps < budget) | (budget >= most)
+        stalled &= (outcome.n_steps < budget) | (budget >= _EXACT_STEPS)
         outcome = outcome._replace(status=xp.where(stalled, Status.SEPARATED, outcome.status))
         solution = to_solution(robust, outcome, spent)
         return solution._replace(separating=_column_shares(robust, guide.suspect))

@@ -49,12 +49,13 @@ class Proof(NamedTuple):
     change: Array
     allowed: Array
     precise: Array  # false if rounding alone would stand in the way of any better point
+    safe: Array  # whether the last step is known to leave saturated rows saturated
 
     @staticmethod
     def none(like: Array) -> "Proof":
         xp = namespace(like)
         one = xp.ones((), like.dtype)
-        return Proof(one * np.inf, one, one, xp.asarray(True))
+        return Proof(one * np.inf, one, one, xp.asarray(True), xp.asarray(False))
 
     @property
     def shortfall(self) -> Array:
