@@ -21,7 +21,7 @@ SLICE = {
     "forms": [*range(20), 51484],
     "jit": range(0, 110, 11),
     "jit-x64": [0],
-    "vmap": range(3, 40, 9),
+    "vmap": [*range(3, 40, 9), 50002],
     "many": [40],
     "bootstrap": [10],
     "path": [*range(6), 50102],

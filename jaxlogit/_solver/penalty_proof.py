@@ -10,7 +10,7 @@ import numpy as np
 from jaxlogit._solver.curvature import Full
 from jaxlogit._solver.linalg import diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective, Point
-from jaxlogit._solver.proof import divergence_totals, gradient_rounding, logit_rounding
+from jaxlogit._solver.proof import divergence_totals, gradient_rounding, l1_slack, logit_rounding
 from jaxlogit._solver.stiff import Stiff, stiff_count, stiffest
 from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
 from jaxlogit._sweeps import reductions
@@ -107,7 +107,7 @@ def _penalty_gap(
 
     subgradient = xp.clip(l2 * theta - gradient, -l1, l1)
     left = xp.where(lasso, 0, gradient + subgradient)
-    gap = l1 * abs(theta) - subgradient * theta + xp.where(left == 0, 0, left**2 / (2 * l2))
+    gap = l1_slack(l1, theta, subgradient) + xp.where(left == 0, 0, left**2 / (2 * l2))
     floor = xp.where(binding & (l2 > 0), noise**2 / (2 * l2), 0).sum()
     floor += 2 * point.value * xp.where(lasso & binding, noise / l1, 0).max()
     return gap.sum() + shrink * point.value, xp.where(floor >= 0, floor, np.inf)

@@ -158,7 +158,12 @@ def lasso_gap(
     excess = xp.where(zero, xp.maximum(abs(gradient) + margin - l1, 0), 0)
     subgradient = xp.where(zero, xp.clip(-gradient, -l1, l1), l1 * signs)
     absorbed = xp.where(excess > 0, excess**2 / (2 * objective.l2) + excess * abs(point.theta), 0)
-    return (l1 * abs(point.theta) - subgradient * point.theta + absorbed).sum()
+    return (l1_slack(l1, point.theta, subgradient) + absorbed).sum()
+
+
+def l1_slack(l1: Array, theta: Array, subgradient: Array) -> Array:
+    """How far the penalty lies above this tangent. Spelt so that no rounding makes it negative."""
+    return abs(theta) * (l1 - subgradient * namespace(theta).sign(theta))
 
 
 def tie_tolerance(objective: Objective, noise: Array) -> Array:
