@@ -177,7 +177,7 @@ def _prove(
         slack = lasso_gap(
             objective, point, proposed, point.gradient + image, _tie_noise(objective, point, totals)
         )
-    divergence, change, move = shifted(objective, theta, theta, step)
+    divergence, change, move, _ = shifted(objective, theta, theta, step)
     rounding = xp.sqrt(xp.where(flat, 0, noise**2 @ factor**2).sum())
     rounding += logit_rounding(objective, point, totals["diagonal"].ravel())
     distance = gap_as_distance(objective, step, divergence, change, slack) + rounding

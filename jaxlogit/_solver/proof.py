@@ -55,7 +55,7 @@ def by_hessian(
         size = xp.sqrt(curvature.diagonal)
         blur = 4 * measured.eps * size * (abs(step) @ size)  # of the product that follows
         slack = lasso_gap(objective, point, proposed, point.gradient + hessian @ step, noise, blur)
-    divergence, change, move = shifted(measured.rows, point.theta, measured.anchor, step)
+    divergence, change, move, fall = shifted(measured.rows, point.theta, measured.anchor, step)
     distance = (1 + curvature.error) * gap_as_distance(objective, step, divergence, change, slack)
 
     allowed = target.allowed(point.value, near)
@@ -65,7 +65,10 @@ def by_hessian(
     if near is not False:
         precise &= _flattest(curvature.factor, noise) + logits < target.accuracy / 2
     proof = Proof(distance + rounding, change, allowed, precise, move < 1)
-    return proof._replace(distance=xp.where(proof.shortfall < _STALE, proof.distance, np.inf))
+    # Under separation the curvature falls until the slope along it is rounding, and `change` too.
+    inflation = (curvature.diagonal * curvature.variance * objective.unpenalised).max()
+    fresh = (fall * inflation * max(10 * objective.eps, 1e-12) < 1) & (proof.shortfall < _STALE)
+    return proof._replace(distance=xp.where(fresh, proof.distance, np.inf))
 
 
 def by_comparison(
@@ -102,9 +105,13 @@ def gap_as_distance(
 
 
 def shifted(rows: Objective, theta: Array, anchor: Array, step: Array) -> tuple[Array, ...]:
-    """From p to q: the chi-squared divergence, and the largest relative change and logit move."""
+    """From p to q: the chi-squared divergence, and the largest relative change and logit move.
+
+    Last, the largest factor by which a row's curvature has fallen since `anchor`.
+    """
     totals = rows.sweep(_shifted, theta, anchor.reshape(rows.shape), step.reshape(rows.shape))
-    return totals["divergence"] * rows.boost, totals["max_change"], totals["max_move"]
+    largest = (totals[name] for name in ("max_change", "max_move", "max_fall"))
+    return totals["divergence"] * rows.boost, *largest
 
 
 def _shifted(block: Block, model: Model, theta: Array, anchor: Array, step: Array) -> Totals:
@@ -114,9 +121,13 @@ def _shifted(block: Block, model: Model, theta: Array, anchor: Array, step: Arra
     else:
         products = features.times(np.reshape(vectors, (-1, theta.shape[-1])))
         eta, then, move = products.reshape(3, *theta.shape[:-1], -1)
-    shift = model.likelihood.response(model.with_offset(block, then), move)
-    totals = divergence_totals(block, model, model.with_offset(block, eta), shift)
-    return totals | {"max_move": (abs(move) * block.counted()).max()}
+    xp, likelihood, counted = namespace(eta), model.likelihood, block.counted()
+    eta, then = model.with_offset(block, eta), model.with_offset(block, then)
+    before = likelihood.room(then)
+    return divergence_totals(block, model, eta, likelihood.response(then, move)) | {
+        "max_move": (abs(move) * counted).max(),
+        "max_fall": xp.where((before > 0) & counted, before / likelihood.room(eta), 0).max(),
+    }
 
 
 def divergence_totals(block: Block, model: Model, eta: Array, shift: Array) -> Totals:
