@@ -136,7 +136,9 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
     slope, change = slope_along(objective, last, step), point.value - last.value
 
     # Where the change drowns in the rounding of the loss, the slopes at both ends still show it.
+    # A shortened step that still gains nothing is there too: large terms cancel in its logits.
     drowned = abs(change) < objective.eps**0.6 * abs(last.value)
+    drowned |= (state.length < 0.2) & (abs(change) < objective.eps**0.5 * abs(last.value))
     change = xp.where(drowned, slope + (point.gradient - last.gradient) @ step / 2, change)
 
     def accept() -> State:
