@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 # A NumPy or JAX array. Their stubs share no useful supertype, so shapes are given in docstrings.
 type Array = Any
@@ -68,7 +69,21 @@ def if_needed[T](needed: Array, compute: Callable[[], T], default: T) -> T:
     Under `vmap` it costs nothing unless some member needs it. `branch` would always run it, and on
     a copy of X for each member.
     """
-    return loop(lambda state: state[0], lambda state: (~state[0], compute()), (needed, default))[1]
+    if not is_jax(needed):
+        return compute() if needed else default
+    return lax.cond(
+        _any_member(needed), lambda: choose(needed, compute, lambda: default), lambda: default
+    )
+
+
+@custom_vmap
+def _any_member(flag: Array) -> Array:
+    return flag
+
+
+@_any_member.def_vmap
+def _(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _any_member(flags.any()), False
 
 
 def choose[T](condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
