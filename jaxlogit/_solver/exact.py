@@ -123,7 +123,9 @@ class Exact(NamedTuple):
             Proof.none(distance),
         )
         # The Hessian changes along a step by at most the fraction that the probabilities do.
-        remaining = xp.maximum(proof.shortfall, distance * proof.change / target.tol)
+        # Chasing a lasso's last digits would let rounding choose among its zeros.
+        tol = target.tol if objective.l1 is None else max(target.tol, target.accuracy / 100)
+        remaining = xp.maximum(proof.shortfall, distance * proof.change / tol)
         # The last digits are an aim and no promise, so a proof that has stopped improving will do.
         stuck = (proof.distance > self.proof.distance / 2) | (
             slope_along(objective, point, step) >= 0
