@@ -22,7 +22,7 @@ def movable_parameters(objective: Objective, theta: Array, slope: Array) -> Arra
     free, theta, slope = (part.reshape(objective.shape) for part in (free, theta, slope))
     stillest = xp.where(theta == 0, abs(slope), np.inf).argmin(axis=0)
     held = (xp.arange(objective.n_logits)[:, None] == stillest[None, :]) & (theta == 0)
-    return (free & ~(held & free.all(axis=0) & _is_pure_lasso(objective))).ravel()
+    return (free & ~(held & free.all(axis=0) & _rests_at_median(objective, theta))).ravel()
 
 
 def to_medians(objective: Objective, theta: Array, step: Array) -> Array:
@@ -33,14 +33,17 @@ def to_medians(objective: Objective, theta: Array, step: Array) -> Array:
     moved = theta + step
     ordered, k = xp.sort(moved, axis=0), objective.n_logits
     low, high = ordered[(k - 1) // 2], ordered[k // 2]
-    median = xp.where(_is_pure_lasso(objective), xp.where(abs(low) < abs(high), low, high), 0)
+    median = xp.where(abs(low) < abs(high), low, high)
+    median = xp.where(_rests_at_median(objective, moved - median), median, 0)
     return xp.where(moved == median, -theta, step - median).ravel()
 
 
-def _is_pure_lasso(objective: Objective) -> Array:
-    """For each term."""
-    pure = objective.free & ~objective.unpenalised & (objective.l2 == 0)
-    return pure.reshape(objective.shape).all(axis=0)
+def _rests_at_median(objective: Objective, theta: Array) -> Array:
+    """For each term of a (K, d + 1) array: whether no ridge can pull its middle class off 0."""
+    assert objective.l1 is not None
+    l1, l2, free = (a.reshape(theta.shape) for a in (objective.l1, objective.l2, objective.free))
+    pull = abs(l2 * theta.sum(axis=0))
+    return (free & (l1 > 0) & ((l2 == 0) | (pull < l1 * (objective.n_logits % 2)))).all(axis=0)
 
 
 def into_orthant(
