@@ -19,7 +19,7 @@ import numpy as np
 
 import jaxlogit as jl
 from benchmarks import machine
-from jaxlogit._sweeps.host import HostRows
+from jaxlogit._storage.host import HostStorage
 
 COLUMNS = 100
 MOST_GIGABYTES, MOST_READS = 1.5, 8
@@ -65,7 +65,7 @@ def watching_memory() -> Iterator[list[int]]:
 @contextmanager
 def counting_reads(X: np.ndarray) -> Iterator[list[float]]:
     """The share of X in each pass. A sample counts 64 kB a row, for the disk's read-ahead."""
-    reads, reduce, sample = [], HostRows.reduce, HostRows.sample
+    reads, reduce, sample = [], HostStorage.reduce, HostStorage.sample
 
     def counted_reduce(rows, *args, **options):
         if rows.data.x is X:
@@ -77,7 +77,7 @@ def counting_reads(X: np.ndarray) -> Iterator[list[float]]:
             reads.append(min(1.0, 2**16 / (stride * X[0].nbytes)))
         return sample(rows, stride)
 
-    with mock.patch.multiple(HostRows, reduce=counted_reduce, sample=counted_sample):
+    with mock.patch.multiple(HostStorage, reduce=counted_reduce, sample=counted_sample):
         yield reads
 
 

@@ -30,13 +30,13 @@ from jaxlogit._inference.infer import infer
 from jaxlogit._inference.profile import profile_intervals
 from jaxlogit._inference.ratio import likelihood_ratio_test
 from jaxlogit._inference.result import Inference
-from jaxlogit._model.descent import Training
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._saving.entry import load, save
 from jaxlogit._shard import shard_rows
 from jaxlogit._status import ConvergenceError, SeparationError, Status
-from jaxlogit._train import train
+from jaxlogit._training.loop import Training
+from jaxlogit._training.train import train
 
 __version__ = "0.1.0"
 

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlogit._boundary import Data, as_array, call_jax, cast, check_finite, is_traced, is_tracing
-from jaxlogit._boundary.model_input import (
+from jaxlogit._input import Data, as_array, call_jax, cast, check_finite, is_traced, is_tracing
+from jaxlogit._input.model_input import (
     Model,
     as_likelihood_input,
     as_params,
@@ -19,8 +19,8 @@ from jaxlogit._boundary.model_input import (
     class_count,
     traceable_rows,
 )
+from jaxlogit._mesh import sums_over_rows
 from jaxlogit._model import sums
-from jaxlogit._model.mesh import sums_over_rows
 from jaxlogit._model.products import map_entries
 from jaxlogit._model.sums import AnyParams, Rows
 from jaxlogit._xp import Array

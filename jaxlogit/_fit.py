@@ -6,16 +6,16 @@ from typing import Any
 
 import jax
 
-from jaxlogit._boundary import Data, as_data, is_sparse, is_tracing
-from jaxlogit._boundary.model_input import Model
+from jaxlogit._input import Data, as_data, is_sparse, is_tracing
+from jaxlogit._input.model_input import Model
 from jaxlogit._per_device import per_device
 from jaxlogit._report import report
 from jaxlogit._request import Settings, deliver, make_fit, make_request, per_column
 from jaxlogit._result import Fit
-from jaxlogit._solver.concrete import settle_on_device, solve_concrete, stays_on_device
-from jaxlogit._solver.implicit import solve_differentiable
+from jaxlogit._run.concrete import settle_on_device, solve_concrete, stays_on_device
+from jaxlogit._run.implicit import solve_differentiable
+from jaxlogit._run.traced import attempt_one
 from jaxlogit._solver.problem import Inputs, Options, Solution
-from jaxlogit._solver.traced import attempt_one
 from jaxlogit._status import Status
 
 

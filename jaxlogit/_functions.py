@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogit._boundary import Data, as_array, cast, is_host, is_tracing, working_dtype
-from jaxlogit._boundary.arrays import first_true, locate
-from jaxlogit._boundary.data import as_learning_rate
-from jaxlogit._boundary.model_input import (
+from jaxlogit._input import Data, as_array, cast, is_host, is_tracing, working_dtype
+from jaxlogit._input.arrays import first_true, locate
+from jaxlogit._input.data import as_learning_rate
+from jaxlogit._input.model_input import (
     Model,
     as_likelihood_input,
     as_prediction_input,
@@ -26,16 +26,16 @@ from jaxlogit._boundary.model_input import (
     traceable_rows,
 )
 from jaxlogit._likelihood import softmax
+from jaxlogit._mesh import seedable
 from jaxlogit._model import rows as row_terms
 from jaxlogit._model import sums
 from jaxlogit._model.members import for_each_member
-from jaxlogit._model.mesh import seedable
 from jaxlogit._model.sums import AnyParams, Rows, batch_shape
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.host import HostRows
-from jaxlogit._sweeps.threads import host_threads
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.host import HostStorage
+from jaxlogit._storage.threads import host_threads
 from jaxlogit._xp import Array, namespace
 
 _MOST_HESSIAN_TERMS = 2**16
@@ -171,7 +171,7 @@ def _swept(total: Callable[[AnyParams, Rows], Any]) -> Callable[[AnyParams, Rows
 
         with host_threads() as threads:
             width = len(params.coef) if params.coef.ndim == 2 else 1
-            totals = HostRows(Block(*rows), threads).reduce(of_block, width=width)
+            totals = HostStorage(Block(*rows), threads).reduce(of_block, width=width)
         totals = {name: value.astype(rows.y.dtype) for name, value in totals.items()}
         return totals["sum"] if "sum" in totals else type(params)(**totals)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxlogit._boundary import Data, check_values
+from jaxlogit._input import Data, check_values
 from jaxlogit._request import to_params
 from jaxlogit._solver.problem import Options, Solution
 from jaxlogit._status import ConvergenceError, SeparationError, Status

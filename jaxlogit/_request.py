@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogit._boundary import Data, as_penalty, cast, check_finite, is_sparse, is_traced
-from jaxlogit._boundary.model_input import as_params, in_column_order
+from jaxlogit._input import Data, as_penalty, cast, check_finite, is_sparse, is_traced
+from jaxlogit._input.model_input import as_params, in_column_order
 from jaxlogit._likelihood import Bernoulli, Softmax
 from jaxlogit._limits import MOST_PARAMETERS, check_classes
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
-from jaxlogit._solver.plan import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
+from jaxlogit._route.plan import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
 from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._status import Status, TooManyUnpenalisedError
-from jaxlogit._sweeps.contract import Block
+from jaxlogit._storage.contract import Block
 from jaxlogit._xp import Array, is_jax, namespace
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogit._boundary import is_traced
+from jaxlogit._input import is_traced
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._status import Status
 from jaxlogit._xp import Array

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxlogit._boundary import as_data, cast, is_sparse, is_tracing, working_dtype
-from jaxlogit._boundary.checks import check_values
-from jaxlogit._boundary.data import Data
-from jaxlogit._boundary.processes import failing_together, share_text
-from jaxlogit._sweeps.streamed import free_bytes
+from jaxlogit._input import as_data, cast, is_sparse, is_tracing, working_dtype
+from jaxlogit._input.checks import check_values
+from jaxlogit._input.data import Data
+from jaxlogit._input.processes import failing_together, share_text
+from jaxlogit._storage.streamed import free_bytes
 from jaxlogit._xp import is_jax
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from jax import lax
 from jax.experimental.multihost_utils import process_allgather
 
-from jaxlogit._boundary import is_traced
-from jaxlogit._solver.concrete import host_problem, stays_on_device, to_host
+from jaxlogit._input import is_traced
+from jaxlogit._run.concrete import host_problem, stays_on_device, to_host
+from jaxlogit._run.traced import batch_size, on_device
 from jaxlogit._solver.pooled import pooled_inputs
 from jaxlogit._solver.problem import Inputs, Options
-from jaxlogit._solver.traced import batch_size, on_device
-from jaxlogit._sweeps.contract import Block
+from jaxlogit._storage.contract import Block
 from jaxlogit._xp import Array, is_jax, with_solver_settings
 
 
@@ -65,24 +65,24 @@ def alone(member: Inputs, options: Options) -> tuple[Inputs, Options]:
     l2 = np.asarray(member.l2)
     l1 = np.asarray(member.l1) if member.l1 is not None and member.l1.any() else None
     unpenalised = np.flatnonzero(l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0))
-    if len(unpenalised) < len(options.suspects):
-        options = dataclasses.replace(options, suspects=tuple(unpenalised.tolist()))
+    if len(unpenalised) < len(options.unpenalised_columns):
+        options = dataclasses.replace(options, unpenalised_columns=tuple(unpenalised.tolist()))
     return member._replace(l2=l2, l1=l1), options
 
 
-def measure[T](function: Callable[..., T], inputs: Inputs, options: Options, *args: Any) -> T:
+def where_data_lie[T](
+    function: Callable[..., T], inputs: Inputs, options: Options, *args: Any
+) -> T:
     """`function(problem, *args)` for concrete data, where they lie."""
     if stays_on_device(inputs, options):
-        return _measure_on_device(function, inputs, options, *args)
+        return _on_device(function, inputs, options, *args)
     with host_problem(to_host(inputs), options) as problem:
         return function(problem, *args)
 
 
 @jax.jit(static_argnums=(0, 2))
 @with_solver_settings
-def _measure_on_device[T](
-    function: Callable[..., T], inputs: Inputs, options: Options, *args: Any
-) -> T:
+def _on_device[T](function: Callable[..., T], inputs: Inputs, options: Options, *args: Any) -> T:
     return function(on_device(inputs, options), *args)
 
 

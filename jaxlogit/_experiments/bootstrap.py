@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogit._boundary import Data, as_data, check_aligned, is_traced, is_tracing
 from jaxlogit._experiments.batch import Batch, on_host, replaced, wants_x64
 from jaxlogit._experiments.draws import (
     as_ids,
@@ -17,6 +16,7 @@ from jaxlogit._experiments.draws import (
     used_rows,
 )
 from jaxlogit._experiments.run import fit_batch, fit_one
+from jaxlogit._input import Data, as_data, check_aligned, is_traced, is_tracing
 from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._result import Fit
 from jaxlogit._solver.problem import Inputs

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from jaxlogit._boundary import is_sparse, is_traced
 from jaxlogit._experiments.batch import Batch
-from jaxlogit._solver.plan import holds_hessian, is_small
+from jaxlogit._input import is_sparse, is_traced
+from jaxlogit._route.plan import holds_hessian, is_small
 from jaxlogit._solver.problem import Options
-from jaxlogit._sweeps.contract import even_block_size
-from jaxlogit._sweeps.device import default_device
+from jaxlogit._storage.contract import even_block_size
+from jaxlogit._storage.device import default_device
 from jaxlogit._xp import Array, is_jax
 
 _CACHE_NUMBERS = 2**18

@@ -7,8 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogit._boundary import Data, check_aligned
-from jaxlogit._experiments.batch import measure, on_host, replaced, stacked_batch
+from jaxlogit._experiments.batch import on_host, replaced, stacked_batch, where_data_lie
 from jaxlogit._experiments.chunks import MOST_COPIED_BYTES
 from jaxlogit._experiments.draws import used_rows
 from jaxlogit._experiments.folds import Split, make_splits
@@ -17,14 +16,15 @@ from jaxlogit._experiments.many import as_stacked_data
 from jaxlogit._experiments.path import describe_grids, solve_grid
 from jaxlogit._experiments.run import finish, solve_batch, stack_solutions, start_job
 from jaxlogit._fit import fit_concrete
+from jaxlogit._input import Data, check_aligned
 from jaxlogit._likelihood import Likelihood
 from jaxlogit._request import Settings, deliver, make_request
 from jaxlogit._result import Fit
-from jaxlogit._solver.concrete import stays_on_device
+from jaxlogit._run.concrete import stays_on_device
 from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
 from jaxlogit._status import ConvergenceError, SeparationError, Status
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import Features
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.features import Features
 from jaxlogit._xp import Array, namespace
 
 
@@ -194,7 +194,7 @@ def _score(
             scored = test * np.isin(labels, labels[train > 0])
         held_out = replaced(inputs, y=labels[rows], weights=scored[rows])
         thetas = solution.theta[target].astype(options.dtype)
-        sums[target] = measure(_held_out_losses, held_out, options, thetas)
+        sums[target] = where_data_lie(_held_out_losses, held_out, options, thetas)
         masses[target] = scored.sum(dtype=np.float64)
         n_left_out[target] = np.sum(scored != test)
     return np.where(solution.status == Status.CONVERGED, sums, np.nan), masses, n_left_out

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogit._boundary import Data, as_array, check_values, is_traced
-from jaxlogit._boundary.names import without_keys
-from jaxlogit._experiments.batch import measure, on_host, replaced
+from jaxlogit._experiments.batch import on_host, replaced, where_data_lie
+from jaxlogit._input import Data, as_array, check_values, is_traced
+from jaxlogit._input.names import without_keys
 from jaxlogit._limits import MOST_FITS, MOST_GRID_POINTS, check_count, check_results
 from jaxlogit._request import Settings, make_request, per_column
-from jaxlogit._solver.concrete import solve_concrete
+from jaxlogit._run.concrete import solve_concrete
+from jaxlogit._solver import reductions
 from jaxlogit._solver.objective import build_objective
 from jaxlogit._solver.problem import Inputs, Problem
-from jaxlogit._sweeps import reductions
 from jaxlogit._xp import Array
 
 _L1_POINTS, _L2_POINTS = 50, 20
@@ -138,7 +138,7 @@ def _automatic_l1(
         theta = np.zeros((*options.likelihood.shape, d + 1), data.dtype)
         solution = solve_concrete(replaced(null, y=null_y), null_options)
         theta[..., np.r_[0, free + 1]] = solution.theta
-        slopes = np.asarray(measure(_slopes, replaced(inputs, y=y), options, theta))
+        slopes = np.asarray(where_data_lie(_slopes, replaced(inputs, y=y), options, theta))
         return (slopes[l1 > 0] / l1[l1 > 0]).max()
 
     top = _largest(list(map(steepest, _targets(inputs), _targets(null))), data, settings)
@@ -149,7 +149,7 @@ def _automatic_l2(data: Data, settings: Settings, l2: np.ndarray, size: int) -> 
     """From far above each column's curvature to far below that of one of its rows."""
     inputs, options = make_request(data, l2, 0 * l2, None, settings._replace(n_classes=None))
     inputs = replaced(inputs, y=0 * _targets(inputs)[0], offset=None)
-    curvatures = np.asarray(measure(_curvatures, inputs, options))[l2 > 0] / l2[l2 > 0]
+    curvatures = np.asarray(where_data_lie(_curvatures, inputs, options))[l2 > 0] / l2[l2 > 0]
     top = _largest(curvatures, data, settings)
     bottom = np.min(curvatures[curvatures > 0], initial=top) / _counted_rows(data)
     return np.geomspace(100 * top, bottom / 100, size)

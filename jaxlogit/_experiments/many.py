@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit._boundary import Data, as_array, as_data, cast, is_traced
-from jaxlogit._boundary.model_input import Model
-from jaxlogit._boundary.names import by_column
 from jaxlogit._experiments.batch import stacked_batch
 from jaxlogit._experiments.run import fit_batch
+from jaxlogit._input import Data, as_array, as_data, cast, is_traced
+from jaxlogit._input.model_input import Model
+from jaxlogit._input.names import by_column
 from jaxlogit._limits import check_results
 from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._result import Fit

@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogit._boundary import as_data
 from jaxlogit._experiments.batch import Batch, replaced, stacked_batch
 from jaxlogit._experiments.chunks import worth_compiling
 from jaxlogit._experiments.grids import Grid, check_targets, make_grid
 from jaxlogit._experiments.run import Job, finish, solve_batch, stack_solutions, start_job
+from jaxlogit._input import as_data
 from jaxlogit._request import Settings, deliver, make_request
 from jaxlogit._result import Fit
-from jaxlogit._solver.path import solve_path
+from jaxlogit._run.path import solve_path
 from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._status import Status
 from jaxlogit._xp import Array

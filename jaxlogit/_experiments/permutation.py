@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogit._boundary import Data, as_data, is_traced
 from jaxlogit._experiments.batch import Batch, on_host, replaced, wants_x64
 from jaxlogit._experiments.draws import as_key, check_draws, permutations, used_rows
 from jaxlogit._experiments.run import fit_batch, fit_one
+from jaxlogit._input import Data, as_data, is_traced
 from jaxlogit._request import Settings, make_request, per_column
 from jaxlogit._result import Fit
 from jaxlogit._solver.problem import Inputs, Options

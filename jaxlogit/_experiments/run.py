@@ -16,21 +16,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlogit._boundary import Data, cast, is_sparse, is_tracing
-from jaxlogit._experiments.batch import Batch, alone, measure, replaced, wants_x64
+from jaxlogit._experiments.batch import Batch, alone, replaced, wants_x64, where_data_lie
 from jaxlogit._experiments.chunks import chunk_size, chunk_starts, worth_compiling
 from jaxlogit._fit import fit_concrete, fit_traced
+from jaxlogit._input import Data, cast, is_sparse, is_tracing
 from jaxlogit._request import deliver, make_fit
 from jaxlogit._result import Fit
-from jaxlogit._solver.concrete import solve_concrete
+from jaxlogit._run.concrete import solve_concrete
+from jaxlogit._run.traced import attempt_batch, batch_axes, members_of
 from jaxlogit._solver.pooled import Pool, make_pool
 from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._solver.target import promised_accuracy
-from jaxlogit._solver.traced import attempt_batch, batch_axes, members_of
 from jaxlogit._status import Status
-from jaxlogit._sweeps.device import default_device
-from jaxlogit._sweeps.progress import progress_bar
-from jaxlogit._sweeps.threads import host_threads
+from jaxlogit._storage.device import default_device
+from jaxlogit._storage.progress import progress_bar
+from jaxlogit._storage.threads import host_threads
 from jaxlogit._xp import Array, is_jax, namespace
 
 _make_resampled_pool = functools.partial(make_pool, resampled=True)
@@ -118,7 +118,7 @@ def _attempt_chunks(batch: Batch, options: Options, job: Job) -> Solution:
     if not flags.data.x:
         x = job.x_on_device
         make = _make_resampled_pool if batch.resampled else make_pool
-        pool = job.last_pool = measure(make, batch.typical, options, job.last_pool)
+        pool = job.last_pool = where_data_lie(make, batch.typical, options, job.last_pool)
     precision = functools.partial(jax.enable_x64, wants_x64(host))
     with precision():
         shared, pool = _in_dtype((replaced(batch.typical, x=x), pool), options.dtype)

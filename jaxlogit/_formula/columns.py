@@ -9,8 +9,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from jaxlogit._boundary import check_aligned
 from jaxlogit._formula.code import quoting_advice
+from jaxlogit._input import check_aligned
 
 
 class Column(NamedTuple):

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogit._boundary import as_array
 from jaxlogit._formula import labels, scope
 from jaxlogit._formula.checks import checked_values
 from jaxlogit._formula.code import Code, quoting_advice, spell
@@ -34,6 +33,7 @@ from jaxlogit._formula.recipe import (
 from jaxlogit._formula.response import Response, as_response, check_ratio
 from jaxlogit._formula.syntax import Formula, parse_formula
 from jaxlogit._formula.transforms import CATEGORY_MAKERS
+from jaxlogit._input import as_array
 
 MOST_COLUMNS = 10_000  # of one term. The curvature of so many takes 800 MB
 _PROBE_ROWS = 16

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from jaxlogit._boundary import as_data, is_tracing
 from jaxlogit._fit import fit_concrete
 from jaxlogit._inference.infer import check_covariance, default_covariance
+from jaxlogit._input import as_data, is_tracing
 from jaxlogit._optional import require
 from jaxlogit._request import Settings, make_request, per_column
 

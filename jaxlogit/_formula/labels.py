@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogit._boundary.text import number_advice
+from jaxlogit._input.text import number_advice
 
 _SAMPLE = 500  # of the labels, which is enough to tell what a column holds
 _MOST_CODES = 12  # of a category whose labels are like "1", "2", "3+", or "5 mg", "10 mg"

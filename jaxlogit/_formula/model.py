@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from jaxlogit._boundary import as_array, check_finite
 from jaxlogit._formula.columns import Table
 from jaxlogit._formula.design import Design
 from jaxlogit._formula.effects import average_effects
@@ -26,6 +25,7 @@ from jaxlogit._inference.ratio import likelihood_ratio_test, ratio_statistics
 from jaxlogit._inference.result import Inference
 from jaxlogit._inference.table import coefficient_cells
 from jaxlogit._inference.weights import has_fractions
+from jaxlogit._input import as_array, check_finite
 from jaxlogit._result import Fit
 from jaxlogit._warn import warn
 

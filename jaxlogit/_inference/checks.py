@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogit._boundary import is_traced
 from jaxlogit._inference.distributions import special
 from jaxlogit._inference.driver import data_of, run
 from jaxlogit._inference.information import Information
 from jaxlogit._inference.rows import Whitened, map_rows
 from jaxlogit._inference.table import aligned
+from jaxlogit._input import is_traced
 from jaxlogit._likelihood import Likelihood
 from jaxlogit._params import SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._solver.problem import Problem
-from jaxlogit._solver.strategy import attempt
+from jaxlogit._solver.strategy import solve_well_posed
 from jaxlogit._status import Status
-from jaxlogit._sweeps.contract import Block, Totals
+from jaxlogit._storage.contract import Block, Totals
 from jaxlogit._xp import Array, namespace
 
 
@@ -84,9 +84,9 @@ def influence(fit: Fit, X: Any, y: Any, *, weights: Any = None, offset: Any = No
 
 def _statistics(problem: Problem, information: Information) -> tuple[FitStatistics, Information]:
     xp, likelihood = problem.rows.xp, problem.options.likelihood
-    options = dataclasses.replace(problem.options, suspects=(), firth=False)
+    options = dataclasses.replace(problem.options, unpenalised_columns=(), firth=False)
     bare = problem.columns(np.arange(0))._replace(options=options)
-    null = attempt(bare)
+    null = solve_well_posed(bare)
     null_loss = xp.where(null.status == Status.CONVERGED, null.objective, np.nan)
     totals = bare.rows.reduce(_saturated, likelihood, width=2 * information.objective.n_logits)
     loss, k = information.loss / information.objective.unit, information.n_terms

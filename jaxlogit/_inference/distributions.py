@@ -8,7 +8,7 @@ import jax.scipy.special
 import numpy as np
 import scipy.special
 
-from jaxlogit._boundary import is_traced
+from jaxlogit._input import is_traced
 from jaxlogit._xp import Array, is_jax, namespace, with_solver_settings
 
 _FAR_TAIL = 1e-20  # beyond it, a chi-squared tail's continued fraction converges in a few terms

@@ -9,17 +9,17 @@ import jax
 import numpy as np
 from jax.custom_batching import custom_vmap
 
-from jaxlogit._boundary import Data, as_data, check_values, is_sparse, is_traced, is_tracing
-from jaxlogit._boundary.model_input import class_count
-from jaxlogit._boundary.names import select_columns
-from jaxlogit._inference.information import Information, Verdict, fit_verdict, measure
+from jaxlogit._inference.information import Information, Verdict, fit_verdict, information_at
+from jaxlogit._input import Data, as_data, check_values, is_sparse, is_traced, is_tracing
+from jaxlogit._input.model_input import class_count
+from jaxlogit._input.names import select_columns
 from jaxlogit._per_device import per_device
 from jaxlogit._request import Settings, deliver, make_request, per_column
 from jaxlogit._result import Fit
-from jaxlogit._solver.concrete import host_problem, stays_on_device, to_host
-from jaxlogit._solver.plan import MOST_COLUMNS
+from jaxlogit._route.plan import MOST_COLUMNS
+from jaxlogit._run.concrete import host_problem, stays_on_device, to_host
+from jaxlogit._run.traced import on_device
 from jaxlogit._solver.problem import Inputs, Options, Problem
-from jaxlogit._solver.traced import on_device
 from jaxlogit._xp import Array, with_solver_settings
 
 # `task(problem, information, *arguments)` gives a pytree of floats, and the information with any
@@ -121,7 +121,7 @@ def run(task: Task, fit: Fit, data: Data, *arrays: Any, settings: tuple[Hashable
 
 
 def _evaluate(job: _Job, problem: Problem, fit: Fit, arrays: tuple[Any, ...]) -> tuple[Any, Array]:
-    result, information = job.task(problem, measure(problem, fit), *arrays, *job.settings)
+    result, information = job.task(problem, information_at(problem, fit), *arrays, *job.settings)
     xp, sound = problem.rows.xp, information.verdict == Verdict.SOUND
     return jax.tree.map(
         lambda array: xp.where(sound, array, np.nan).astype(job.options.dtype)[()], result

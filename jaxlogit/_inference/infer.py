@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit._boundary import check_aligned
 from jaxlogit._inference.driver import data_of, run
 from jaxlogit._inference.information import Information, Verdict, as_theta
 from jaxlogit._inference.result import Inference, term_names
@@ -15,6 +14,7 @@ from jaxlogit._inference.sandwich import (
     robust_middle,
 )
 from jaxlogit._inference.weights import SANDWICH, are_not_counts, has_fractions
+from jaxlogit._input import check_aligned
 from jaxlogit._params import SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._solver.problem import Problem

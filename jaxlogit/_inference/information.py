@@ -11,14 +11,14 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogit._result import Fit
+from jaxlogit._solver import reductions
 from jaxlogit._solver.exact import whitened_sums
 from jaxlogit._solver.linalg import diagonal, inverse_diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
 from jaxlogit._solver.problem import Problem
 from jaxlogit._solver.rank import about_medians, refine
 from jaxlogit._status import Status
-from jaxlogit._sweeps import reductions
-from jaxlogit._sweeps.contract import Totals
+from jaxlogit._storage.contract import Totals
 from jaxlogit._xp import Array, loop, namespace
 
 _MOST_ROUNDS = 8
@@ -78,7 +78,7 @@ def as_theta(fit: Fit) -> Array:
     return namespace(fit.coef).concatenate([fit.intercept[..., None], fit.coef], axis=-1)
 
 
-def measure(problem: Problem, fit: Fit) -> Information:
+def information_at(problem: Problem, fit: Fit) -> Information:
     """Also checks that `fit` is the optimum of these data, by its gradient and its objective."""
     objective = _objective(problem, fit)
     xp, eps = objective.xp, objective.eps

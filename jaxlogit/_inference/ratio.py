@@ -14,7 +14,7 @@ from jaxlogit._inference.surface import Surface, run_on_host
 from jaxlogit._inference.weights import check_likelihood_cov, require_counts
 from jaxlogit._result import Fit
 from jaxlogit._solver.problem import Problem
-from jaxlogit._solver.strategy import attempt, investigate
+from jaxlogit._solver.strategy import diagnose, solve_well_posed
 from jaxlogit._status import Status
 from jaxlogit._warn import warn
 from jaxlogit._xp import Array, branch
@@ -67,11 +67,13 @@ def _refit(
     objective = information.objective
     kept = np.setdiff1d(np.arange(len(problem.l2)), np.array(dropped) - 1)
     intercept = problem.options.intercept and 0 not in dropped
-    options = dataclasses.replace(problem.options, suspects=range(len(kept)), intercept=intercept)
+    options = dataclasses.replace(
+        problem.options, unpenalised_columns=range(len(kept)), intercept=intercept
+    )
     smaller = problem.columns(kept)._replace(options=options)
-    first = attempt(smaller)
+    first = solve_well_posed(smaller)
     unsettled = first.status == Status.NOT_CONVERGED
-    reduced = branch(unsettled, lambda: investigate(smaller, first), lambda: first)
+    reduced = branch(unsettled, lambda: diagnose(smaller, first), lambda: first)
 
     contrasts = objective.present.sum() - 1 if objective.n_logits > 1 else 1
     df = information.n_terms - contrasts * (intercept + (~reduced.aliased).sum())

@@ -7,8 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogit._boundary import as_array, is_traced
-from jaxlogit._boundary.names import by_column
 from jaxlogit._inference.distributions import (
     ChiSquaredTest,
     interval,
@@ -17,6 +15,8 @@ from jaxlogit._inference.distributions import (
 )
 from jaxlogit._inference.table import aligned, coefficient_cells
 from jaxlogit._inference.weights import SANDWICH, SANDWICH_NOTE
+from jaxlogit._input import as_array, is_traced
+from jaxlogit._input.names import by_column
 from jaxlogit._xp import Array, namespace, with_solver_settings
 
 _SHOWN_TERMS = 40

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxlogit._inference.information import Information
-from jaxlogit._sweeps.contract import Block
-from jaxlogit._sweeps.features import Model
+from jaxlogit._storage.contract import Block
+from jaxlogit._storage.features import Model
 from jaxlogit._xp import Array, is_jax, namespace
 
 _BLOCK_NUMBERS = 2**19

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csc_array
 
-from jaxlogit._boundary import is_traced
-from jaxlogit._boundary.data import as_rows
-from jaxlogit._boundary.labels import as_codes
 from jaxlogit._inference.information import Information, Verdict
 from jaxlogit._inference.rows import Frame, host_blocks, whiten
-from jaxlogit._model.mesh import sums_over_rows
-from jaxlogit._sweeps.contract import Block, Totals
+from jaxlogit._input import is_traced
+from jaxlogit._input.data import as_rows
+from jaxlogit._input.labels import as_codes
+from jaxlogit._mesh import sums_over_rows
+from jaxlogit._storage.contract import Block, Totals
 from jaxlogit._xp import Array, is_jax
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogit._boundary import Data, is_tracing
 from jaxlogit._inference.driver import Task, run
 from jaxlogit._inference.infer import raw_basis
 from jaxlogit._inference.information import Information
 from jaxlogit._inference.rows import map_rows
+from jaxlogit._input import Data, is_tracing
 from jaxlogit._likelihood import Bernoulli
 from jaxlogit._request import deliver
 from jaxlogit._result import Fit

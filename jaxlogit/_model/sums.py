@@ -6,7 +6,7 @@ import numpy as np
 from jax import lax
 
 from jaxlogit._likelihood import Bernoulli, Likelihood, Softmax, softmax
-from jaxlogit._model.mesh import replicate, sums_over_rows
+from jaxlogit._mesh import replicate, sums_over_rows
 from jaxlogit._model.products import combine_columns, combine_rows, gram
 from jaxlogit._model.rows import row_losses
 from jaxlogit._params import Params, SoftmaxParams

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit._boundary import is_traced
+from jaxlogit._input import is_traced
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._saving.archive import Arrays, Header, newer, require

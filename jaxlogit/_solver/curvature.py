@@ -8,7 +8,7 @@ from jaxlogit._solver.linalg import apply_inverse, diagonal, inverse_diagonal, i
 from jaxlogit._solver.objective import Objective
 from jaxlogit._xp import Array
 
-ROUGH_EPS = float(np.finfo(np.float32).eps)
+FLOAT32_EPS = float(np.finfo(np.float32).eps)
 
 # Columns that differ by less than this fraction of their size count as equal, even in float64.
 FINEST_RESOLUTION = 1e-13
@@ -40,7 +40,7 @@ class Full(NamedTuple):
     error: Array
 
     @property
-    def sound(self) -> Array:
+    def full_rank(self) -> Array:
         return self.error < 1
 
     def apply(self, objective: Objective, vector: Array) -> Array:

@@ -1,6 +1,6 @@
 """The solver's one loop: a state machine that makes one sweep a turn, with a line search.
 
-A `Guide` says what each sweep should reduce and where to step next, and guesses how much is left.
+A `StepRule` says what each sweep should reduce and where to step next, and guesses how much is left.
 Its guess only decides when a proof is tried: nothing but a `Proof` ends a descent as CONVERGED.
 The same code runs under both drivers of `_xp.loop`.
 """
@@ -23,35 +23,35 @@ _ARRIVED = -4
 _MOST_PROOFS = 8
 
 
-class Advice(NamedTuple):
-    guide: "Guide"
+class Proposal(NamedTuple):
+    rule: "StepRule"
     step: Array
     remaining: Array  # a guess at the distance left, over the distance allowed
     status: Array = RUNNING
 
 
-class Guide(Protocol):
+class StepRule(Protocol):
     """A pytree with what is known of the curvature."""
 
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Any]:
-        """Sweep at `theta`, for the point and whatever else `advise` needs."""
+        """Sweep at `theta`, for the point and whatever else `propose` needs."""
 
-    def advise(
+    def propose(
         self, objective: Objective, target: Target, last: Point, point: Point, extra: Any
-    ) -> Advice:
+    ) -> Proposal:
         """Learn from the accepted move from `last` to `point`, and propose the next."""
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         """The part of `step` that may be taken."""
 
 
-# From the guide, the point and the step that is proposed there.
+# From the rule, the point and the step that is proposed there.
 type Prover = Callable[[Any, Point, Array], Proof]
 
 
 class State(NamedTuple):
     point: Point  # the best so far
-    guide: Any
+    rule: Any
     step: Array
     length: Array  # the fraction of `step` to try next
     status: Array
@@ -71,7 +71,7 @@ class Outcome(NamedTuple):
 
 
 def descend(
-    objective: Objective, target: Target, guide: Guide, prove: Prover, theta: Array, budget: Array
+    objective: Objective, target: Target, rule: StepRule, prove: Prover, theta: Array, budget: Array
 ) -> tuple[Outcome, Any]:
     """Minimise from `theta` in at most `budget` steps, or do nothing if that is 0."""
     xp = objective.xp
@@ -83,7 +83,7 @@ def descend(
     state = loop(
         lambda state: (state.status == RUNNING) & (state.n_steps < budget),
         approach_and_prove,
-        _start(objective, guide, theta, budget),
+        _start(objective, rule, theta, budget),
     )
     unswept = (state.status == Status.CONVERGED) & ~state.proved
     step = xp.where(unswept, _last_step(objective, state), 0)
@@ -91,14 +91,14 @@ def descend(
     status = xp.where(state.status == RUNNING, Status.NOT_CONVERGED, state.status)
     status = xp.where(state.proved, Status.CONVERGED, status).astype(np.int32)
     n_steps = xp.maximum(state.n_steps + unswept, 0)
-    return Outcome(state.point.theta + step, value, status, n_steps), state.guide
+    return Outcome(state.point.theta + step, value, status, n_steps), state.rule
 
 
-def rough_optimum(
-    objective: Objective, target: Target, guide: Guide, theta: Array, budget: Array
+def approximate_optimum(
+    objective: Objective, target: Target, rule: StepRule, theta: Array, budget: Array
 ) -> Array:
     """A start for another descent, which needs no proof."""
-    state = _approach(objective, target, _start(objective, guide, theta, budget), budget)
+    state = _approach(objective, target, _start(objective, rule, theta, budget), budget)
     arrived = state.status == _ARRIVED
     return state.point.theta + objective.xp.where(arrived, _last_step(objective, state), 0)
 
@@ -108,17 +108,17 @@ def decrement(objective: Objective, point: Point, step: Array) -> Array:
     return objective.xp.sqrt(abs(slope_along(objective, point, step)))
 
 
-def own_proof(guide: Any, point: Point, step: Array) -> Proof:
-    """The `Prover` of a guide that has the exact Hessian, and so proves as it goes."""
-    return guide.proof
+def own_proof(rule: Any, point: Point, step: Array) -> Proof:
+    """The `Prover` of a rule that has the exact Hessian, and so proves as it goes."""
+    return rule.proof
 
 
-def _start(objective: Objective, guide: Guide, theta: Array, budget: Array) -> State:
+def _start(objective: Objective, rule: StepRule, theta: Array, budget: Array) -> State:
     xp = objective.xp
     zero, one = xp.zeros_like(theta), xp.ones((), theta.dtype)
     status = xp.where(budget > 0, RUNNING, Status.NOT_CONVERGED).astype(np.int32)
     point, no = Point(theta, one * np.inf, zero), xp.asarray(False)
-    return State(point, guide, zero, one, status, xp.int32(-1), one, one, xp.int32(0), no, no)
+    return State(point, rule, zero, one, status, xp.int32(-1), one, one, xp.int32(0), no, no)
 
 
 def _approach(objective: Objective, target: Target, state: State, budget: Array) -> State:
@@ -131,8 +131,8 @@ def _approach(objective: Objective, target: Target, state: State, budget: Array)
 
 def _advance(objective: Objective, target: Target, state: State) -> State:
     xp, last = objective.xp, state.point
-    step = state.guide.constrain(objective, last.theta, state.length * state.step)
-    point, extra = state.guide.evaluate(objective, last.theta + step)
+    step = state.rule.constrain(objective, last.theta, state.length * state.step)
+    point, extra = state.rule.evaluate(objective, last.theta + step)
     slope, change = slope_along(objective, last, step), point.value - last.value
 
     # Where the change drowns in the rounding of the loss, the slopes at both ends still show it.
@@ -142,7 +142,7 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
     change = xp.where(drowned, slope + (point.gradient - last.gradient) @ step / 2, change)
 
     def accept() -> State:
-        guide, step, remaining, status = state.guide.advise(objective, target, last, point, extra)
+        rule, step, remaining, status = state.rule.propose(objective, target, last, point, extra)
         onward = xp.where(remaining <= state.aim, _ARRIVED, RUNNING)
         onward = xp.where(xp.isfinite(step).all(), onward, Status.NOT_CONVERGED)
         status = xp.where(status == RUNNING, onward, status)
@@ -151,7 +151,7 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
         length = 4 * point.value / xp.maximum(-slope_along(objective, point, step), 4 * point.value)
         return state._replace(
             point=point,
-            guide=guide,
+            rule=rule,
             step=step,
             length=xp.where((length > 0) & (not objective.options.firth), length, 1),
             status=status,
@@ -179,7 +179,7 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
 
 def _judge(objective: Objective, prove: Prover, state: State) -> State:
     """If the proof falls short, go on until the guess has shrunk by more than the shortfall."""
-    xp, proof = objective.xp, prove(state.guide, state.point, _last_step(objective, state))
+    xp, proof = objective.xp, prove(state.rule, state.point, _last_step(objective, state))
     shortfall, n_proofs = proof.shortfall, state.n_proofs + 1
     status = xp.where((shortfall < np.inf) & (n_proofs < _MOST_PROOFS), RUNNING, UNPROVED)
     status = xp.where(shortfall <= 1, Status.CONVERGED, xp.where(proof.precise, status, IMPRECISE))
@@ -191,7 +191,7 @@ def _judge(objective: Objective, prove: Prover, state: State) -> State:
 
 
 def _last_step(objective: Objective, state: State) -> Array:
-    return state.guide.constrain(objective, state.point.theta, state.step)
+    return state.rule.constrain(objective, state.point.theta, state.step)
 
 
 def slope_along(objective: Objective, point: Point, step: Array) -> Array:

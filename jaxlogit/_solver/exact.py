@@ -7,8 +7,9 @@ That keeps the steps exact where curvature differs between directions by more th
 from typing import NamedTuple
 
 from jaxlogit._likelihood import softmax
+from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import FINEST_RESOLUTION
-from jaxlogit._solver.descent import Advice, decrement, slope_along
+from jaxlogit._solver.descent import Proposal, decrement, slope_along
 from jaxlogit._solver.lasso import proximal_step, steepest
 from jaxlogit._solver.linalg import triangular_factors, triangular_inverse
 from jaxlogit._solver.objective import Objective, Point
@@ -23,9 +24,8 @@ from jaxlogit._solver.proof import (
 )
 from jaxlogit._solver.rank import refine
 from jaxlogit._solver.target import MOST_CHANGE, NEAR, Proof, Target, promised_accuracy
-from jaxlogit._sweeps import reductions
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import Features, Model
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.features import Features, Model
 from jaxlogit._xp import Array, if_needed, loop, namespace
 
 _REFINEMENTS = 4
@@ -84,12 +84,14 @@ class Exact(NamedTuple):
             totals = totals | {"gradient": gradient - largest * gradient.sum(axis=0)}
         return objective.point(theta, totals), totals
 
-    def advise(
+    def propose(
         self, objective: Objective, target: Target, last: Point, point: Point, extra: Totals
-    ) -> Advice:
-        return self.advise_from(objective, target, point, extra, self.measure(objective, extra))
+    ) -> Proposal:
+        return self.propose_from(
+            objective, target, point, extra, self.measure_hessian(objective, extra)
+        )
 
-    def measure(self, objective: Objective, totals: Totals) -> Root:
+    def measure_hessian(self, objective: Objective, totals: Totals) -> Root:
         xp, keep, curvature = objective.xp, objective.identified, totals["diagonal"].ravel()
         size = xp.where(curvature > 0, curvature, objective.per_parameter(self.scale) ** 2)
         floor = xp.where(objective.unpenalised, 0, (4 * FINEST_RESOLUTION) ** 2 * size)
@@ -98,9 +100,9 @@ class Exact(NamedTuple):
         root = None if objective.l1 is None else triangular_inverse(basis, keep, left=True)
         return Root(basis, root, floor, inflation)
 
-    def advise_from(
+    def propose_from(
         self, objective: Objective, target: Target, point: Point, totals: Totals, hessian: Root
-    ) -> Advice:
+    ) -> Proposal:
         xp, keep = objective.xp, objective.identified
         if objective.l1 is None:
             step = -hessian.solve(objective, keep, point.gradient, point.theta)
@@ -142,8 +144,8 @@ class Exact(NamedTuple):
         )
         stay = stalled & (proof._replace(change=change).shortfall <= 1)
         proof = proof._replace(change=xp.where(stay, change, proof.change))
-        guide = Exact(self.scale, hessian.basis, proof)
-        return Advice(guide, xp.where(stay, 0, step), xp.where(stay, 0, remaining))
+        rule = Exact(self.scale, hessian.basis, proof)
+        return Proposal(rule, xp.where(stay, 0, step), xp.where(stay, 0, remaining))
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return step

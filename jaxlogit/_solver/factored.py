@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
+from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import relative_error
 from jaxlogit._solver.linalg import add_diagonal, diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective
-from jaxlogit._sweeps import reductions
 from jaxlogit._xp import Array, loop
 
 _FEW_FACTORS, _MANY_FACTORS, _MOST_FACTOR_NUMBERS = 48, 512, 2**25
@@ -24,7 +24,7 @@ class Factored(NamedTuple):
     basis: Array | None  # (d, d), or None for the columns themselves
     spectrum: Array  # (K, d)
     mean_squares: Array  # (d + 1,): the Hessian's diagonal, over the intercepts'
-    sound: Array
+    full_rank: Array
     factors: Array | None = None  # (d, r): shared by the columns, once `spectrum` whitens them
     core: Array | None = None  # (r, r), or one for each class: the inverse in Woodbury's identity
     active: Array = True  # (K, d): the coefficients that may move
@@ -161,7 +161,7 @@ def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
     ridge = objective.l2[:width]
     hessian = add_diagonal(totals["gram"] / len(mass), ridge)
     variance = inverse_diagonal(inverse_factor(hessian, free))
-    sound = relative_error(objective, diagonal(hessian), variance, objective.eps) < 1
+    full_rank = relative_error(objective, diagonal(hessian), variance, objective.eps) < 1
 
     # A basis in which both the Hessian within classes and the ridge are diagonal.
     within = hessian[1:, 1:] - 0.999 * (mass * centre).T @ centre / len(mass)
@@ -170,9 +170,11 @@ def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
     ridge_share, rotation = xp.linalg.eigh((factor.T * ridge[None, 1:]) @ factor)
     ridge_share = xp.clip(ridge_share, 0, 1)[None, :]
     spectrum = mass / mass.mean() * (1 - ridge_share) + ridge_share
-    sound = (sound | ~(objective.unpenalised[1:width] & free[1:]).any()) & (factor != 0).any()
+    full_rank = (full_rank | ~(objective.unpenalised[1:width] & free[1:]).any()) & (
+        factor != 0
+    ).any()
     mean_squares = diagonal(totals["gram"]) / mass.sum()
-    return Factored(mass, centre, factor @ rotation, spectrum, mean_squares, sound)
+    return Factored(mass, centre, factor @ rotation, spectrum, mean_squares, full_rank)
 
 
 def _class_centres(objective: Objective, edge: Array) -> tuple[Array, Array]:

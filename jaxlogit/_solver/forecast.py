@@ -46,9 +46,9 @@ class Forecast(NamedTuple):
         return forecast, distance * shrinkage * share
 
 
-def coarseness(sample: Objective, curvature: Full, reach: Array) -> Array:
+def coarseness(sample: Objective, curvature: Full, column_max: Array) -> Array:
     """It nears 1 if some column's curvature rests on one row of the sample, or on none."""
-    return ((sample.boost * reach**2 + sample.l2) * curvature.variance).max() ** 0.5
+    return ((sample.boost * column_max**2 + sample.l2) * curvature.variance).max() ** 0.5
 
 
 def _largest_share(objective: Objective, curvature: Full, step: Array, distance: Array) -> Array:

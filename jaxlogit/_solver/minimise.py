@@ -1,27 +1,27 @@
-"""Descents on a measured curvature: which guide steers each, and which proof ends it."""
+"""Descents on a measured curvature: which rule steers each, and which proof ends it."""
 
 from typing import Any
 
 import numpy as np
 
-from jaxlogit._solver.curvature import ROUGH_EPS, full_curvature
+from jaxlogit._route.plan import Method, Plan
+from jaxlogit._solver.curvature import FLOAT32_EPS, full_curvature
 from jaxlogit._solver.descent import (
     IMPRECISE,
     UNPROVED,
-    Guide,
     Outcome,
     Prover,
+    StepRule,
+    approximate_optimum,
     descend,
     own_proof,
-    rough_optimum,
 )
 from jaxlogit._solver.factored import Factored, balanced, diagonal_curvature, kronecker_curvature
 from jaxlogit._solver.forecast import Forecast, coarseness
-from jaxlogit._solver.guides import Newton, Proximal, QuasiNewton
 from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.penalty_proof import by_penalty
-from jaxlogit._solver.plan import Method, Plan
 from jaxlogit._solver.proof import Measured, by_hessian
+from jaxlogit._solver.steps import Newton, Proximal, QuasiNewton
 from jaxlogit._solver.stiff import deflated_curvature
 from jaxlogit._solver.target import Proof, Target
 from jaxlogit._status import Status
@@ -29,23 +29,25 @@ from jaxlogit._xp import Array, if_needed, loop
 
 
 def minimise(objective: Objective, plan: Plan, theta: Array, budget: Array, rough: bool) -> Outcome:
-    """Descend on all rows, measuring the curvature again whenever patience runs out."""
+    """Descend on all rows, measuring the curvature again whenever refresh_interval runs out."""
     # No factored step shifts all classes alike, so a start must not need one.
     xp, target, theta = objective.xp, plan.target, balanced(objective, theta)
     if plan.method is Method.NEWTON:
-        guide = Newton(objective.reach(), Proof.none(theta))
+        rule = Newton(objective.column_max(), Proof.none(theta))
         prove = own_proof if objective.l1 is None else by_new_hessian(objective, target)
-        return descend(objective, target, guide, prove, theta, budget)[0]
+        return descend(objective, target, rule, prove, theta, budget)[0]
 
     def round_(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
         last, setbacks = state
-        # A trace cannot change its method in a loop, and leaves this to `investigate`.
+        # A trace cannot change its method in a loop, and leaves this to `diagnose`.
         slow = xp is np and plan.method is Method.DIAGONAL and last.n_steps > 40
-        guide, prove = _measured_guide(objective, plan, last.theta, rough and not slow)
+        rule, prove = _measured_rule(objective, plan, last.theta, rough and not slow)
         # The curvature at the start says little about that at the optimum.
-        patience = xp.where(last.n_steps == 0, 5, xp.minimum(plan.patience, 4 * last.n_steps + 20))
-        steps = xp.minimum(patience, budget - last.n_steps)
-        outcome, _ = descend(objective, target, guide, prove, last.theta, steps)
+        refresh_interval = xp.where(
+            last.n_steps == 0, 5, xp.minimum(plan.refresh_interval, 4 * last.n_steps + 20)
+        )
+        steps = xp.minimum(refresh_interval, budget - last.n_steps)
+        outcome, _ = descend(objective, target, rule, prove, last.theta, steps)
         stuck = (outcome.n_steps == 0) | (outcome.status == IMPRECISE)
         setbacks = (setbacks + (outcome.status == UNPROVED) + 3 * stuck).astype(np.int32)
         return outcome._replace(n_steps=last.n_steps + outcome.n_steps), setbacks
@@ -66,19 +68,21 @@ def minimise_from_sample(
         # The sample's optimum is sqrt(terms * stride) standard errors from the true one, so there
         # is no use in coming much nearer to it than that.
         loose = 0.4 * (len(theta) * plan.stride) ** 0.5
-        guide = guide_from(sample, measure(sample.sample(plan.scout_stride), theta, rough=True))
-        theta = rough_optimum(
-            sample, Target(loose, loose, np.inf), guide, theta, xp.minimum(budget, 20)
+        rule = rule_from(
+            sample, measure_hessian(sample.sample(plan.scout_stride), theta, rough=True)
         )
-    measured = measure(sample, theta, rough=True)
-    guide = guide_from(objective, measured)
-    if isinstance(guide, QuasiNewton):
-        budget = xp.where(guide.curvature.sound, budget, 0)
-        error = coarseness(sample, guide.curvature, sample.reach())  # type: ignore[arg-type]
-        guide = guide._replace(forecast=Forecast.start(objective, error, 1.1 * sample.boost**0.5))
+        theta = approximate_optimum(
+            sample, Target(loose, loose, np.inf), rule, theta, xp.minimum(budget, 20)
+        )
+    measured = measure_hessian(sample, theta, rough=True)
+    rule = rule_from(objective, measured)
+    if isinstance(rule, QuasiNewton):
+        budget = xp.where(rule.curvature.full_rank, budget, 0)
+        error = coarseness(sample, rule.curvature, sample.column_max())  # type: ignore[arg-type]
+        rule = rule._replace(forecast=Forecast.start(objective, error, 1.1 * sample.boost**0.5))
     prove = prover_from(objective, plan.target, measured)
     outcome, _ = descend(
-        objective, plan.target, guide, prove, theta, xp.minimum(budget, plan.patience)
+        objective, plan.target, rule, prove, theta, xp.minimum(budget, plan.refresh_interval)
     )
     # A sample can mislead badly. Leave a point for others to start from only if it beats a guess.
     n_rows = len(objective.rows.data.y)
@@ -86,26 +90,26 @@ def minimise_from_sample(
     return outcome._replace(theta=xp.where(usable, outcome.theta, start))
 
 
-def measure(rows: Objective, theta: Array, rough: bool) -> Measured:
+def measure_hessian(rows: Objective, theta: Array, rough: bool) -> Measured:
     rough = rough and rows.n_logits == 1 and not rows.options.firth
-    return Measured(rows.hessian(theta, rough), rows, theta, ROUGH_EPS if rough else rows.eps)
+    return Measured(rows.hessian(theta, rough), rows, theta, FLOAT32_EPS if rough else rows.eps)
 
 
-def guide_from(objective: Objective, measured: Measured) -> Guide:
+def rule_from(objective: Objective, measured: Measured) -> StepRule:
     if objective.l1 is not None:
         return Proximal(measured.hessian, objective.xp.asarray(measured.eps, objective.null.dtype))
     return QuasiNewton.start(objective, full_curvature(objective, measured.hessian, measured.eps))
 
 
 def prover_from(objective: Objective, target: Target, measured: Measured) -> Prover:
-    """For a guide that `guide_from` made."""
+    """For a rule that `rule_from` made."""
 
-    def prove(guide: Any, point: Point, step: Array) -> Proof:
-        if isinstance(guide, Proximal):
+    def prove(rule: Any, point: Point, step: Array) -> Proof:
+        if isinstance(rule, Proximal):
             return by_hessian(objective, target, point, measured, proposed=step)
-        near = False if guide.forecast is None else guide.forecast.usable
+        near = False if rule.forecast is None else rule.forecast.usable
         return by_hessian(
-            objective, target, point, measured, proposed=step, curvature=guide.curvature, near=near
+            objective, target, point, measured, proposed=step, curvature=rule.curvature, near=near
         )
 
     return prove
@@ -113,31 +117,31 @@ def prover_from(objective: Objective, target: Target, measured: Measured) -> Pro
 
 def needs_hessian(objective: Objective, plan: Plan) -> bool:
     """Whether a Kronecker curvature steers a fit that may have no penalty to prove it."""
-    all_suspect = len(objective.options.suspects) == len(objective.model.centre)
+    all_suspect = len(objective.options.unpenalised_columns) == len(objective.model.centre)
     return plan.method is Method.KRONECKER and all_suspect
 
 
-def _measured_guide(
+def _measured_rule(
     objective: Objective, plan: Plan, theta: Array, rough: bool
-) -> tuple[Guide, Prover]:
+) -> tuple[StepRule, Prover]:
     xp, target = objective.xp, plan.target
     if plan.method is Method.FULL:
-        measured = measure(objective, theta, rough)
+        measured = measure_hessian(objective, theta, rough)
         prove = prover_from(objective, target, measured)
         if objective.options.firth:  # its pseudo-counts move with the parameters
             prove = by_new_hessian(objective, target)
-        return guide_from(objective, measured), prove
+        return rule_from(objective, measured), prove
 
-    def prove_by_penalty(guide: Any, point: Point, step: Array) -> Proof:
-        quick = rough and isinstance(guide.curvature, Factored)
-        return by_penalty(objective, target, point, guide.curvature.mean_squares if quick else None)
+    def prove_by_penalty(rule: Any, point: Point, step: Array) -> Proof:
+        quick = rough and isinstance(rule.curvature, Factored)
+        return by_penalty(objective, target, point, rule.curvature.mean_squares if quick else None)
 
     if plan.method is Method.DIAGONAL:
         curvature = (diagonal_curvature if rough else deflated_curvature)(objective, theta)
         return QuasiNewton.start(objective, curvature), prove_by_penalty
-    guide = QuasiNewton.start(objective, kronecker_curvature(objective, theta))
+    rule = QuasiNewton.start(objective, kronecker_curvature(objective, theta))
     if not needs_hessian(objective, plan):
-        return guide, prove_by_penalty
+        return rule, prove_by_penalty
 
     rows_a_term = len(objective.rows.data.y) // objective.shape[-1]
     stride = min(max(rows_a_term // 16, 1), 16) if rough else 1
@@ -149,12 +153,12 @@ def _measured_guide(
             unpenalised, lambda: by_new_hessian(objective, target, stride)(*state), proof
         )
 
-    return guide, prove_either
+    return rule, prove_either
 
 
 def by_new_hessian(objective: Objective, target: Target, stride: int = 1) -> Prover:
-    def prove(guide: Any, point: Point, step: Array) -> Proof:
-        measured = measure(objective.sample(stride), point.theta, rough=False)
+    def prove(rule: Any, point: Point, step: Array) -> Proof:
+        measured = measure_hessian(objective.sample(stride), point.theta, rough=False)
         return by_hessian(objective, target, point, measured, proposed=step)
 
     return prove

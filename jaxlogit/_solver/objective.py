@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
+from jaxlogit._solver import reductions
 from jaxlogit._solver.linalg import add_diagonal, diagonal, inverse_factor
 from jaxlogit._solver.problem import Options, Problem
 from jaxlogit._status import Status
-from jaxlogit._sweeps import reductions
-from jaxlogit._sweeps.contract import Reduction, Rows, Totals
-from jaxlogit._sweeps.features import Model
+from jaxlogit._storage.contract import Reduction, Storage, Totals
+from jaxlogit._storage.features import Model
 from jaxlogit._xp import Array
 
 RUNNING = -1  # the solver's own status, besides those of `Status`
@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    rows: Rows
+    rows: Storage
     options: Options
     model: Model
     unit: Array  # this objective over the caller's
@@ -108,9 +108,9 @@ class Objective:
         totals = self.rows.reduce(reduction, self.model, theta, *args, width=width)
         return totals if self.boost == 1 else {k: v * self.boost for k, v in totals.items()}
 
-    def reach(self) -> Array:
+    def column_max(self) -> Array:
         """For each parameter, the most that a unit change of it moves any logit."""
-        return self.per_parameter(self.rows.reduce(reductions.reach, self.model)["max_reach"])
+        return self.per_parameter(self.rows.reduce(reductions.column_max, self.model)["max_column"])
 
     def evaluate(self, theta: Array) -> Point:
         if self.options.firth:
@@ -122,7 +122,7 @@ class Objective:
         return self.point(theta, totals), add_diagonal(totals["hessian"], self.l2)
 
     def hessian(self, theta: Array, rough: bool) -> Array:
-        reduction = reductions.rough_hessian if rough else reductions.hessian
+        reduction = reductions.float32_hessian if rough else reductions.hessian
         return add_diagonal(self.sweep(reduction, theta, width=len(theta))["hessian"], self.l2)
 
     def point(self, theta: Array, totals: Totals) -> Point:
@@ -216,7 +216,7 @@ def build_objective(problem: Problem) -> Objective:
     ).penalised(problem.l2, problem.l1)
 
 
-def _survey(rows: Rows, options: Options) -> tuple[Totals, Array]:
+def _survey(rows: Storage, options: Options) -> tuple[Totals, Array]:
     """The totals of the labels, and the factor that gives the weights their Kish size."""
     labels, likelihood = rows.columns(np.arange(0)), options.likelihood
     unit = rows.xp.ones((), np.float64 if rows.xp is np else rows.data.y.dtype)

@@ -7,15 +7,15 @@ covers them.
 
 import numpy as np
 
+from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import Full
 from jaxlogit._solver.linalg import diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.proof import divergence_totals, gradient_rounding, l1_slack, logit_rounding
 from jaxlogit._solver.stiff import Stiff, stiff_count, stiffest
 from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
-from jaxlogit._sweeps import reductions
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import Model
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.features import Model
 from jaxlogit._xp import Array
 
 
@@ -53,13 +53,13 @@ def by_penalty(
     distance = xp.sqrt(rows * (1 + block.error) ** 2 + 2 * gap) + rounding
     # A lasso's gap falls only as fast as the gradient, so a fit is far nearer than it shows.
     allowed = target.allowed(point.value, near=((l1 > 0) & (objective.l2 == 0)).any())
-    precise = block.sound & (rounding < allowed / 2)
+    precise = block.full_rank & (rounding < allowed / 2)
     return Proof(distance, totals["max_change"], allowed, precise, safe=xp.asarray(False))
 
 
 def _stiff_terms(objective: Objective, theta: Array, l1: Array) -> tuple[Stiff, Array]:
     """Every unpenalised column, and the stiffest of those that no L1 penalty holds at 0."""
-    width, suspects = objective.shape[-1], len(objective.options.suspects)
+    width, suspects = objective.shape[-1], len(objective.options.unpenalised_columns)
     count = stiff_count(objective) + (suspects if suspects < width - 1 else 0)
     eligible = (l1[:width] == 0) | ((theta[:width] != 0) & (objective.n_logits == 1))
     return stiffest(objective, theta, count, eligible)

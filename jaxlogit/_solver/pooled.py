@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogit._solver.curvature import ROUGH_EPS, Full
+from jaxlogit._route.plan import Method, make_plan
+from jaxlogit._solver import reductions
+from jaxlogit._solver.curvature import FLOAT32_EPS, Full
 from jaxlogit._solver.descent import Prover, descend
 from jaxlogit._solver.forecast import Forecast, coarseness
-from jaxlogit._solver.guides import Proximal, QuasiNewton
 from jaxlogit._solver.linalg import add_diagonal, inverse_factor
-from jaxlogit._solver.minimise import by_new_hessian, guide_from
+from jaxlogit._solver.minimise import by_new_hessian, rule_from
 from jaxlogit._solver.objective import Objective, Point
-from jaxlogit._solver.plan import Method, make_plan
 from jaxlogit._solver.pooled_proof import (
     by_radius,
     is_safe_to_resample,
@@ -25,11 +25,11 @@ from jaxlogit._solver.pooled_proof import (
 )
 from jaxlogit._solver.problem import Inputs, Problem, Solution
 from jaxlogit._solver.proof import Measured, by_hessian
-from jaxlogit._solver.strategy import attempt, first_budget, prepare, to_solution
+from jaxlogit._solver.steps import Proximal, QuasiNewton
+from jaxlogit._solver.strategy import first_budget, prepare, solve_well_posed, to_solution
 from jaxlogit._solver.target import Proof, Target
-from jaxlogit._sweeps import reductions
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import Model
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.features import Model
 from jaxlogit._xp import Array, choose, namespace
 
 _LEAST_NUMBERS = 8192
@@ -44,7 +44,7 @@ class Pool(NamedTuple):
     theta: Array
     null: Array
     hessian: Array  # without the ridge
-    reach: Array
+    column_max: Array
     unit: Array
     information: Array  # see `_information`
     # Of resampled data: the most that a step of length 1 moves a logit, or inf if a resample could
@@ -89,8 +89,8 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
         return None
     problem = problem._replace(options=dataclasses.replace(options, tol=0.3, max_steps=None))
     objective, _ = prepare(problem)
-    theta = objective.from_caller(attempt(problem).theta) if like is None else like.theta
-    hessian = objective.sweep(reductions.rough_hessian, theta, width=d + 1)["hessian"]
+    theta = objective.from_caller(solve_well_posed(problem).theta) if like is None else like.theta
+    hessian = objective.sweep(reductions.float32_hessian, theta, width=d + 1)["hessian"]
     radius = None
     if resampled:
         factor = inverse_factor(add_diagonal(hessian, objective.l2), objective.free)
@@ -102,7 +102,7 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
         theta,
         objective.null,
         hessian,
-        objective.reach() if like is None else like.reach,
+        objective.column_max() if like is None else like.column_max,
         objective.unit,
         _information(objective),
         radius,
@@ -110,7 +110,7 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
 
 
 def attempt_from_pool(problem: Problem, pool: Pool, own_rows: bool) -> Solution:
-    """`attempt`, for one member. `own_rows` says that it has its own weights or offsets."""
+    """`solve_well_posed`, for one member. `own_rows` says that it has its own weights or offsets."""
     objective, plan = prepare(problem)
     objective = objective.replace(model=dataclasses.replace(objective.model, centre=pool.centre))
     hessian = add_diagonal(pool.hessian, jnp.pad(problem.l2, (1, 0)) * pool.unit)
@@ -118,20 +118,20 @@ def attempt_from_pool(problem: Problem, pool: Pool, own_rows: bool) -> Solution:
     theta = pool.theta + (objective.null - pool.null)
     if problem.init is not None:
         theta = objective.from_caller(problem.init)
-    measured, target = Measured(hessian, objective, pool.theta, ROUGH_EPS), plan.target
-    guide = guide_from(objective, measured)
-    if isinstance(guide, Proximal):
-        guide, prove = guide._replace(hessian=ratio * hessian), by_new_hessian(objective, target)
+    measured, target = Measured(hessian, objective, pool.theta, FLOAT32_EPS), plan.target
+    rule = rule_from(objective, measured)
+    if isinstance(rule, Proximal):
+        rule, prove = rule._replace(hessian=ratio * hessian), by_new_hessian(objective, target)
     else:
-        assert isinstance(guide, QuasiNewton) and isinstance(guide.curvature, Full)
+        assert isinstance(rule, QuasiNewton) and isinstance(rule.curvature, Full)
         # A resample's curvature is coarser than the pool's own rows suggest.
         target = target._replace(tol=target.tol / 2)
         forecast, prove = _borrowed_proof(
-            objective, target, pool, measured, guide.curvature, own_rows
+            objective, target, pool, measured, rule.curvature, own_rows
         )
-        guide = guide._replace(scale=guide.scale / ratio, forecast=forecast)
+        rule = rule._replace(scale=rule.scale / ratio, forecast=forecast)
     budget = first_budget(problem, objective, plan._replace(method=Method.FULL))
-    outcome, _ = descend(objective, target, guide, prove, theta, jnp.minimum(budget, _MOST_STEPS))
+    outcome, _ = descend(objective, target, rule, prove, theta, jnp.minimum(budget, _MOST_STEPS))
     return to_solution(objective, outcome)
 
 
@@ -144,13 +144,13 @@ def _borrowed_proof(
     own_rows: bool,
 ) -> tuple[Forecast, Prover]:
     """The cheapest proof that applies, then the probe; and about how loose they will be."""
-    radius = pool.reach @ curvature.variance**0.5
+    radius = pool.column_max @ curvature.variance**0.5
     coarse: Array = 1.0  # so that the proof itself must reach the promised accuracy
     # One member that falls short costs its whole chunk more steps and a second proof.
     loose = jnp.maximum(8, 80 * radius * target.accuracy) if own_rows else 12
     if pool.radius is not None:
         safe = pool.radius < np.inf
-        coarse = jnp.where(safe, coarseness(objective, curvature, pool.reach), coarse)
+        coarse = jnp.where(safe, coarseness(objective, curvature, pool.column_max), coarse)
         loose = jnp.where(safe, 4.5, loose)
     forecast = Forecast.start(objective, coarse, loose)
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import Full
 from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.proof import by_comparison
 from jaxlogit._solver.target import Proof, Target
-from jaxlogit._sweeps import reductions
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import Model
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.features import Model
 from jaxlogit._xp import Array, loop
 
 _RISK = 1e-9

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlogit._likelihood import Likelihood
-from jaxlogit._sweeps.contract import Block, Rows
+from jaxlogit._storage.contract import Block, Storage
 from jaxlogit._xp import Array
 
 
@@ -17,7 +17,9 @@ class Options:
 
     likelihood: Likelihood
     dtype: np.dtype  # of the caller's data: it sets the accuracy, even if sums run in float64
-    suspects: range | tuple[int, ...]  # columns that may be unpenalised, so dependent or separating
+    unpenalised_columns: (
+        range | tuple[int, ...]
+    )  # columns that may be unpenalised, so dependent or separating
     intercept: bool = True
     firth: bool = False
     tol: float | None = None
@@ -36,14 +38,14 @@ class Inputs(NamedTuple):
         """X stays as it is stored."""
         return Inputs(self.data.in_float64(), *in_float64(self[1:]))
 
-    def problem(self, rows: Rows, options: Options) -> "Problem":
+    def problem(self, rows: Storage, options: Options) -> "Problem":
         return Problem(rows, options, self.l2, self.l1, self.init)
 
 
 class Problem(NamedTuple):
     """`Inputs`, with the data behind a sweep."""
 
-    rows: Rows
+    rows: Storage
     options: Options
     l2: Array
     l1: Array | None = None

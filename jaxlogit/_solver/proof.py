@@ -13,8 +13,8 @@ import numpy as np
 from jaxlogit._solver.curvature import Full, full_curvature
 from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import Model
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.features import Model
 from jaxlogit._xp import Array, is_jax, namespace
 
 _STALE = 100  # a shortfall beyond which a new Hessian is cheaper than more steps
@@ -39,7 +39,7 @@ def by_hessian(
     curvature: Full | None = None,
     near: Array = False,
 ) -> Proof:
-    """`proposed` is the guide's step, which shows a lasso's zeros."""
+    """`proposed` is the rule's step, which shows a lasso's zeros."""
     xp, hessian, boost = objective.xp, measured.hessian, measured.rows.boost
     step, pull, keep = 0 * proposed, point.gradient, objective.identified
     if objective.l1 is not None:
@@ -61,15 +61,17 @@ def by_hessian(
     allowed = target.allowed(point.value, near)
     logits = logit_rounding(objective, point, curvature.diagonal)
     rounding = xp.sqrt(boost * noise**2 @ curvature.variance) + logits
-    precise = curvature.sound & (rounding < allowed / 2)
+    precise = curvature.full_rank & (rounding < allowed / 2)
     if near is not False:
         precise &= _flattest(curvature.factor, noise) + logits < target.accuracy / 2
     proof = Proof(distance + rounding, change, allowed, precise, move < 1)
     # Under separation the curvature falls until the slope along it is rounding, and `change` too.
     inflation = (curvature.diagonal * curvature.variance * objective.unpenalised).max()
     fresh = (fall * inflation * max(10 * objective.eps, 1e-12) < 1) & (proof.shortfall < _STALE)
-    if objective.eps > 1e-10 and objective.options.suspects:  # in float32, that comes far sooner
-        moves = measured.rows.reach() * xp.sqrt(curvature.variance) * objective.unpenalised
+    if (
+        objective.eps > 1e-10 and objective.options.unpenalised_columns
+    ):  # in float32, that comes far sooner
+        moves = measured.rows.column_max() * xp.sqrt(curvature.variance) * objective.unpenalised
         fresh &= fall * rounding * moves.max() < MOST_CHANGE
     return proof._replace(distance=xp.where(fresh, proof.distance, np.inf))
 
@@ -93,7 +95,7 @@ def by_comparison(
     noise = gradient_rounding(objective, point, curvature.diagonal)
     rounding = xp.sqrt(noise**2 @ curvature.variance / share)
     rounding += logit_rounding(objective, point, curvature.diagonal)
-    precise = curvature.sound & (rounding < target.accuracy / 2)
+    precise = curvature.full_rank & (rounding < target.accuracy / 2)
     return Proof(
         distance + rounding, change, target.allowed(point.value, near), precise, change < 1
     )

@@ -14,8 +14,8 @@ from scipy.sparse import issparse
 from jaxlogit._solver.curvature import data_resolution
 from jaxlogit._solver.linalg import add_diagonal, diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import Model
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.features import Model
 from jaxlogit._xp import Array, loop, namespace
 
 _PROBE_ROWS = 1024

@@ -1,4 +1,4 @@
-"""The wary guide: exact Newton steps that prove either an optimum or separation.
+"""The wary rule: exact Newton steps that prove either an optimum or separation.
 
 If an exact Newton step shifts no row's logits by 1 or more against a label that the row lacks, the
 linearised probabilities stay positive and solve the score equations, so an optimum exists
@@ -11,26 +11,28 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit._likelihood import softmax
-from jaxlogit._solver.descent import Advice
+from jaxlogit._solver.descent import Proposal
 from jaxlogit._solver.exact import Exact
 from jaxlogit._solver.linalg import inverse_diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, Point
 from jaxlogit._solver.target import Proof, Target
 from jaxlogit._status import Status
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import Features, Model
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.features import Features, Model
 from jaxlogit._xp import Array, if_needed, namespace
 
 
-class Wary(NamedTuple):
+class CertifiedNewton(NamedTuple):
     exact: Exact
     # The last direction that separated to within a generous rounding, or 0. It becomes the verdict
     # only if no optimum can be found either.
     suspect: Array
 
     @staticmethod
-    def start(objective: Objective, scale: Array) -> "Wary":
-        return Wary(Exact.start(objective, scale), objective.xp.zeros_like(objective.null))
+    def start(objective: Objective, scale: Array) -> "CertifiedNewton":
+        return CertifiedNewton(
+            Exact.start(objective, scale), objective.xp.zeros_like(objective.null)
+        )
 
     @property
     def proof(self) -> Proof:
@@ -39,12 +41,14 @@ class Wary(NamedTuple):
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Totals]:
         return self.exact.evaluate(objective, theta)
 
-    def advise(
+    def propose(
         self, objective: Objective, target: Target, last: Point, point: Point, extra: Totals
-    ) -> Advice:
+    ) -> Proposal:
         xp, eps, before = objective.xp, objective.eps, self.exact.basis
-        hessian = self.exact.measure(objective, extra)
-        exact, step, remaining, _ = self.exact.advise_from(objective, target, point, extra, hessian)
+        hessian = self.exact.measure_hessian(objective, extra)
+        exact, step, remaining, _ = self.exact.propose_from(
+            objective, target, point, extra, hessian
+        )
 
         margins = _examine(objective, point.theta, step, self.exact.scale)
         blur = _blur(objective, point.theta, extra, before, hessian.basis, margins.shift < 0.5)
@@ -54,8 +58,8 @@ class Wary(NamedTuple):
         status = xp.where(hopeful, RUNNING, Status.NOT_CONVERGED)
         status = xp.where(margins.proven & ~exists, Status.SEPARATED, status)
         suspect = xp.where(margins.likely, margins.direction, self.suspect)
-        guide = Wary(exact, xp.where(exists, 0, suspect))  # type: ignore[arg-type]
-        return Advice(guide, step, xp.where(exists, remaining, np.inf), status)
+        rule = CertifiedNewton(exact, xp.where(exists, 0, suspect))  # type: ignore[arg-type]
+        return Proposal(rule, step, xp.where(exists, remaining, np.inf), status)
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
         return step

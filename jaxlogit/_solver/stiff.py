@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import FINEST_RESOLUTION
 from jaxlogit._solver.factored import Factored, balanced, diagonal_curvature
 from jaxlogit._solver.linalg import triangular_factors
 from jaxlogit._solver.objective import Objective
 from jaxlogit._solver.rank import refine
-from jaxlogit._sweeps import reductions
-from jaxlogit._sweeps.contract import Block, Totals
-from jaxlogit._sweeps.features import AnyFeatures, Features, Model
+from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.features import AnyFeatures, Features, Model
 from jaxlogit._xp import Array, loop, namespace
 
 _STIFF_COLUMNS, _MOST_STIFF_TERMS = 16, 1024
@@ -93,8 +93,8 @@ class Deflated(NamedTuple):
     inverse: Array  # (K, k + 1, k + 1): of the stiff terms' own columns of `rows`
 
     @property
-    def sound(self) -> Array:
-        return self.rest.sound
+    def full_rank(self) -> Array:
+        return self.rest.full_rank
 
     def restricted(self, objective: Objective, active: Array) -> "Deflated":
         keep = active.reshape(len(self.rows), -1)[:, self.stiff.terms] & self.stiff.keep

@@ -1,7 +1,7 @@
 """The order in which the methods are tried.
 
-`attempt` is quick, and converges only where the problem is plainly well posed. Whatever it leaves
-goes to `investigate`, which finds dependent columns, proves separation, and solves ill-conditioned
+`solve_well_posed` is quick, and converges only where the problem is plainly well posed. Whatever it leaves
+goes to `diagnose`, which finds dependent columns, proves separation, and solves ill-conditioned
 problems. Drivers run the two apart and the second in float64, so most fits never pay for it.
 """
 
@@ -10,16 +10,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxlogit._route.plan import MOST_SOFTMAX_TERMS, Method, Plan, holds_hessian, make_plan
+from jaxlogit._solver import reductions
 from jaxlogit._solver.descent import Outcome, descend, own_proof
 from jaxlogit._solver.exact import Exact
 from jaxlogit._solver.minimise import minimise, minimise_from_sample, needs_hessian
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
-from jaxlogit._solver.plan import MOST_SOFTMAX_TERMS, Method, Plan, holds_hessian, make_plan
 from jaxlogit._solver.problem import Problem, Solution
 from jaxlogit._solver.rank import about_medians, aliased_columns, recentred
-from jaxlogit._solver.separation import Wary
+from jaxlogit._solver.separation import CertifiedNewton
 from jaxlogit._status import Status
-from jaxlogit._sweeps import reductions
 from jaxlogit._xp import Array, if_needed, is_jax
 
 _NEWTON_STEPS = 16
@@ -31,7 +31,7 @@ _CHEAP_TERMS = 1024  # up to here, exact steps cost less than waiting for a fact
 _MOST_TRACED_TERMS = 2048  # a program reserves the memory of exact steps, even if it takes none
 
 
-def attempt(problem: Problem) -> Solution:
+def solve_well_posed(problem: Problem) -> Solution:
     objective, plan = prepare(problem)
     theta = objective.null if problem.init is None else objective.from_caller(problem.init)
     budget = first_budget(problem, objective, plan)
@@ -42,12 +42,14 @@ def attempt(problem: Problem) -> Solution:
     return to_solution(objective, outcome)
 
 
-def investigate(problem: Problem, attempted: Solution) -> Solution:
-    """Settle a problem that `attempt` left as NOT_CONVERGED."""
+def diagnose(problem: Problem, attempted: Solution) -> Solution:
+    """Settle a problem that `solve_well_posed` left as NOT_CONVERGED."""
     objective, plan = prepare(problem)
     xp, options = objective.xp, problem.options
     invalid = problem.rows.reduce(reductions.non_finite)["max_invalid"] > 0
-    unchecked = problem.unpenalised & ~np.isin(np.arange(len(problem.l2)), options.suspects)
+    unchecked = problem.unpenalised & ~np.isin(
+        np.arange(len(problem.l2)), options.unpenalised_columns
+    )
     status = xp.where(invalid | unchecked.any(), Status.INVALID_INPUT, attempted.status)
     solution = attempted._replace(status=_status(status))
 
@@ -55,7 +57,7 @@ def investigate(problem: Problem, attempted: Solution) -> Solution:
     exact = _affords_exact_steps(objective, plan)
     cheap = plan.method is Method.FULL or len(objective.null) <= _CHEAP_TERMS
     wary = exact and problem.l1 is None and (cheap or needs_hessian(objective, plan))
-    if options.suspects and not wary:
+    if options.unpenalised_columns and not wary:
         solution = _if_unsettled(problem, solution, lambda last: _diagnose_suspects(problem, last))
     if plan.method is not Method.NEWTON:
         solution = _if_unsettled(
@@ -63,12 +65,12 @@ def investigate(problem: Problem, attempted: Solution) -> Solution:
         )
     if not exact:
         return solution
-    solve = _solve_warily if options.suspects and wary else _solve_exactly
+    solve = _solve_warily if options.unpenalised_columns and wary else _solve_exactly
     return _if_unsettled(problem, solution, lambda last: solve(problem, objective, plan, last))
 
 
 def unsolved(problem: Problem) -> Solution:
-    """What `investigate` needs to start from `problem.init`, with no attempt before it."""
+    """What `diagnose` needs to start from `problem.init`, with no attempt before it."""
     objective = build_objective(problem)
     xp, point = objective.xp, objective.evaluate(objective.from_caller(problem.init))
     status = xp.int32(Status.NOT_CONVERGED)
@@ -83,7 +85,9 @@ def prepare(problem: Problem) -> tuple[Objective, Plan]:
 
 def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:
     """The steps of the first attempt: none where no proof could end it."""
-    budget = _NEWTON_STEPS if plan.method is Method.NEWTON else _HOPEFUL_ROUNDS * plan.patience
+    budget = (
+        _NEWTON_STEPS if plan.method is Method.NEWTON else _HOPEFUL_ROUNDS * plan.refresh_interval
+    )
     if problem.l1 is not None and plan.method is Method.DIAGONAL:
         budget *= _LASSO_EFFORT
     hopeful = objective.status == RUNNING
@@ -118,14 +122,16 @@ def _solve_patiently(
     """Go on from `last` with the best curvature short of exact steps."""
     xp, size = objective.xp, len(objective.null)
     if problem.l1 is not None and size <= MOST_SOFTMAX_TERMS:
-        plan = plan._replace(method=Method.FULL, patience=min(plan.patience, 30))
+        plan = plan._replace(method=Method.FULL, refresh_interval=min(plan.refresh_interval, 30))
     budget: Array = _LAST_RESORT_STEPS * (1 if problem.l1 is None else _LASSO_EFFORT)
     if plan.method is Method.FULL and not problem.options.firth:
-        budget = _HOPEFUL_ROUNDS * plan.patience
+        budget = _HOPEFUL_ROUNDS * plan.refresh_interval
     elif wary:
         patient = size > _CHEAP_TERMS and ~problem.unpenalised.any()
         budget = xp.where(
-            patient, budget, xp.minimum(first_budget(problem, objective, plan), plan.patience)
+            patient,
+            budget,
+            xp.minimum(first_budget(problem, objective, plan), plan.refresh_interval),
         )
     budget = xp.minimum(budget, _steps_left(problem, last.n_steps))
     objective = about_medians(objective).without(last.aliased)
@@ -136,9 +142,9 @@ def _solve_patiently(
 def _solve_exactly(problem: Problem, objective: Objective, plan: Plan, last: Solution) -> Solution:
     """For a problem that is known to have an optimum."""
     objective, scale = recentred(objective.without(last.aliased))
-    guide, budget = Exact.start(objective, scale), _steps_left(problem, last.n_steps, _EXACT_STEPS)
+    rule, budget = Exact.start(objective, scale), _steps_left(problem, last.n_steps, _EXACT_STEPS)
     theta = _better_start(objective, last)
-    outcome, _ = descend(objective, plan.target, guide, own_proof, theta, budget)
+    outcome, _ = descend(objective, plan.target, rule, own_proof, theta, budget)
     return to_solution(objective, outcome, last.n_steps)._replace(aliased=last.aliased)
 
 
@@ -154,7 +160,11 @@ def _diagnose_suspects(problem: Problem, last: Solution) -> Solution:
 
     The penalised columns can neither alias nor separate, so the others are judged without them.
     """
-    xp, d, suspects = problem.rows.xp, len(problem.l2), np.asarray(problem.options.suspects, int)
+    xp, d, suspects = (
+        problem.rows.xp,
+        len(problem.l2),
+        np.asarray(problem.options.unpenalised_columns, int),
+    )
     part = problem if len(suspects) == d else problem.columns(suspects)
     options = dataclasses.replace(part.options, max_steps=None, tol=None)
     part = part._replace(options=options, l2=xp.where(part.unpenalised, 0 * part.l2, 1), l1=None)
@@ -186,13 +196,16 @@ def _solve_warily(problem: Problem, objective: Objective, plan: Plan, last: Solu
     robust = robust.without(aliased)
 
     def warily() -> Solution:
-        budget, guide = _steps_left(problem, spent, _EXACT_STEPS), Wary.start(robust, scale)
-        outcome, guide = descend(robust, plan.target, guide, own_proof, robust.null, budget)
-        stalled = (outcome.status == Status.NOT_CONVERGED) & guide.suspect.any()
+        budget, rule = (
+            _steps_left(problem, spent, _EXACT_STEPS),
+            CertifiedNewton.start(robust, scale),
+        )
+        outcome, rule = descend(robust, plan.target, rule, own_proof, robust.null, budget)
+        stalled = (outcome.status == Status.NOT_CONVERGED) & rule.suspect.any()
         stalled &= (outcome.n_steps < budget) | (budget >= _EXACT_STEPS)
         outcome = outcome._replace(status=xp.where(stalled, Status.SEPARATED, outcome.status))
         solution = to_solution(robust, outcome, spent)
-        return solution._replace(separating=_column_shares(robust, guide.suspect))
+        return solution._replace(separating=_column_shares(robust, rule.suspect))
 
     solution = None
     if xp is np and aliased.any() and plan.method is not Method.NEWTON:

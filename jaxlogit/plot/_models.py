@@ -9,12 +9,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from jaxlogit._boundary import Data, as_array, as_data, check_aligned, check_values, is_sparse
-from jaxlogit._boundary.model_input import as_params, class_count
-from jaxlogit._boundary.names import select_columns
 from jaxlogit._functions import logits, predict_proba, sigmoid
 from jaxlogit._inference.distributions import critical_value, interval
 from jaxlogit._inference.result import Inference, term_names
+from jaxlogit._input import Data, as_array, as_data, check_aligned, check_values, is_sparse
+from jaxlogit._input.model_input import as_params, class_count
+from jaxlogit._input.names import select_columns
 from jaxlogit._limits import MOST_BINS, check_count
 from jaxlogit._model.sums import AnyParams
 from jaxlogit._result import Fit

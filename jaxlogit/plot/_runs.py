@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxlogit._compare import GradientComparison
-from jaxlogit._model.descent import Training
 from jaxlogit._result import Fit
+from jaxlogit._training.loop import Training
 from jaxlogit.plot._canvas import (
     GUIDE,
     LEGEND_ENTRIES,

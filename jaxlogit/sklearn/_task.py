@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import assert_all_finite
 
-from jaxlogit._boundary import working_dtype
 from jaxlogit._experiments.cross_validation import cross_validate
 from jaxlogit._fit import fit
+from jaxlogit._input import working_dtype
 from jaxlogit._params import Params, SoftmaxParams
-from jaxlogit._solver.plan import is_small
+from jaxlogit._route.plan import is_small
 from jaxlogit._status import ConvergenceError, SeparationError, TooManyUnpenalisedError
 from jaxlogit._warn import warn
 from jaxlogit._xp import Array

@@ -1,0 +1,1 @@
+"""Every choice of where and how a problem is solved, and the timings behind those choices."""

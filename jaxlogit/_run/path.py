@@ -1,0 +1,107 @@
+"""A sequence of penalties on concrete data. Each fit starts from those before it."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlogit._route.plan import Method
+from jaxlogit._run.concrete import (
+    host_problem,
+    solve_concrete,
+    solve_on_host,
+    stays_on_device,
+    to_host,
+)
+from jaxlogit._run.screening import gains_from_screening
+from jaxlogit._solver.descent import descend
+from jaxlogit._solver.linalg import add_diagonal
+from jaxlogit._solver.minimise import measure_hessian, prover_from, rule_from
+from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
+from jaxlogit._solver.proof import Measured
+from jaxlogit._solver.steps import Proximal
+from jaxlogit._solver.strategy import (
+    first_budget,
+    prepare,
+    to_solution,
+)
+from jaxlogit._status import Status
+from jaxlogit._xp import Array
+
+
+def solve_path(inputs: Inputs, options: Options, l1s: Array | None, l2s: Array) -> Solution:
+    """Solve for each row of the (G, d) penalties, strongest first. The results are stacked."""
+    l2s = np.asarray(l2s, np.float64)
+    l1s = np.zeros_like(l2s) if l1s is None else np.asarray(l1s, np.float64)
+    penalties = [
+        {"l1": l1 if l1.any() else None, "l2": l2} for l1, l2 in zip(l1s, l2s, strict=True)
+    ]
+    solutions: list[Solution] = []
+    if stays_on_device(inputs, options):
+        for penalty in penalties:
+            cast = jax.tree.map(lambda values: values.astype(options.dtype), penalty)
+            init = _next_start(solutions, np.zeros((*options.likelihood.shape, l2s.shape[1] + 1)))
+            member = inputs._replace(init=init.astype(options.dtype), **cast)
+            solutions.append(solve_concrete(member, options))
+    else:
+        with host_problem(to_host(inputs), options) as problem:
+            walker = _Walker(problem._replace(**penalties[0]))
+            for penalty in penalties:
+                init = _next_start(solutions, problem.init)
+                solutions.append(walker.solve(problem._replace(init=init, **penalty)))
+    return Solution._make(map(np.stack, zip(*solutions, strict=True)))
+
+
+def _next_start(solutions: list[Solution], default: Array) -> Array:
+    """Continue the line through the last two optima, but not across 0."""
+    thetas = [last.theta for last in solutions[-2:] if last.status == Status.CONVERGED]
+    if len(thetas) < 2:
+        return thetas[0] if thetas else default
+    before, last = thetas
+    guess = np.where(np.isfinite(last), 2 * last - np.nan_to_num(before, neginf=0), last)
+    guess[..., 1:] *= guess[..., 1:] * last[..., 1:] > 0
+    return guess
+
+
+class _Curvature(NamedTuple):
+    measured: Measured  # without the ridge
+    steering: Array  # the same, with what the steps since have shown
+    wasted: float  # steps that a fresh one would have saved
+
+
+class _Walker:
+    """Carries one Hessian along the path, until it has wasted as much as a new one costs."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.objective, self.plan = prepare(problem)
+        self.curvature: _Curvature | None = None
+
+    def solve(self, problem: Problem) -> Solution:
+        solution = None
+        carries = self.plan.method is Method.FULL and not gains_from_screening(problem)
+        if carries and problem.init is not None:
+            solution = self._step(problem)
+        if solution is None or solution.status != Status.CONVERGED:
+            self.curvature = None
+            return solve_on_host(problem)
+        return solution
+
+    def _step(self, problem: Problem) -> Solution:
+        objective, plan = self.objective.penalised(problem.l2, problem.l1), self.plan
+        theta = objective.from_caller(problem.init)
+        if self.curvature is None or self.curvature.wasted > plan.refresh_interval / 3:
+            measured = measure_hessian(objective.replace(l2=0 * objective.l2), theta, rough=True)
+            self.curvature = _Curvature(measured, measured.hessian, 0)
+        bare, steering, wasted = self.curvature
+
+        measured = bare._replace(hessian=add_diagonal(bare.hessian, objective.l2))
+        rule = rule_from(objective, measured)
+        if isinstance(rule, Proximal):
+            rule = rule._replace(hessian=add_diagonal(steering, objective.l2))
+        prove = prover_from(objective, plan.target, measured)
+        budget = min(first_budget(problem, objective, plan), plan.refresh_interval)
+        outcome, rule = descend(objective, plan.target, rule, prove, theta, budget)
+        if isinstance(rule, Proximal):
+            steering = add_diagonal(rule.hessian, -objective.l2)
+        self.curvature = _Curvature(bare, steering, wasted + max(outcome.n_steps - 3, 0))
+        return to_solution(objective, outcome)

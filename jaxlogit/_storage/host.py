@@ -1,0 +1,104 @@
+"""Sweeps over NumPy arrays, memory maps and SciPy CSR matrices, in place and on all cores."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.sparse import issparse
+
+from jaxlogit._storage.contract import (
+    Block,
+    Reduction,
+    Totals,
+    combine,
+    even_block_size,
+    sample_indices,
+)
+from jaxlogit._storage.progress import progress
+from jaxlogit._storage.threads import Threads
+
+_BLOCK_NUMBERS = 2**20  # stays in cache, yet is long enough that Python's overhead vanishes
+_ROW_TEMPORARIES = 16
+_THREAD_NUMBERS = 2**18  # less work than this does not repay waking a thread
+
+
+@dataclass(frozen=True)
+class HostStorage:
+    data: Block
+    threads: Threads = field(default_factory=Threads)
+    _cut: dict[int, list[Block]] = field(default_factory=dict, init=False)
+
+    xp: ClassVar[Any] = np
+    accelerated: ClassVar[bool] = False
+
+    def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
+        def total(blocks: Sequence[Block]) -> Totals:
+            totals: Totals = {}
+            for block in self.threads.until_stopped(blocks):
+                part = reduction(block, *args)
+                totals = combine(totals, part) if totals else _widened(part)
+                advance(block)
+            return totals
+
+        with progress(self.data) as advance:
+            return functools.reduce(
+                combine, self.threads.map(total, self._shares(self._blocks(width)))
+            )
+
+    def sample(self, stride: int) -> "HostStorage":
+        if stride == 1:
+            return self
+        indices = sample_indices(np, len(self.data.y), stride)
+        return HostStorage(self.data.map(lambda part: self._gather(part, indices)), self.threads)
+
+    def columns(self, indices: np.ndarray) -> "HostStorage":
+        x = self.data.x[:, indices] if len(indices) else np.empty((len(self.data.y), 0))
+        return HostStorage(self.data._replace(x=x), self.threads)
+
+    def in_float64(self) -> "HostStorage":
+        return HostStorage(self.data.in_float64(), self.threads)
+
+    def _gather(self, array: Any, indices: np.ndarray) -> Any:
+        if issparse(array) or not array.flags.c_contiguous or array.size < 16 * _THREAD_NUMBERS:
+            return array[indices]
+        out = np.empty((len(indices), *array.shape[1:]), array.dtype)
+        size = -(-_THREAD_NUMBERS // out[0].size)  # in pieces, for a disk may be slow to serve them
+
+        def copy(starts: range) -> None:
+            for start in self.threads.until_stopped(starts):
+                cut = slice(start, start + size)
+                np.take(array, indices[cut], 0, out[cut], mode="clip")
+
+        self.threads.map(copy, self._shares(range(0, len(indices), size)))
+        return out
+
+    def _shares(self, items: Any) -> list[Any]:
+        size = -(-len(items) // self.threads.size)
+        return [items[start : start + size] for start in range(0, len(items), size)]
+
+    def _blocks(self, width: int) -> list[Block]:
+        x = self.data.x
+        n, d = x.shape
+        if issparse(x):
+            # Each block returns totals of length d, so few large blocks are best.
+            per_row, most = x.nnz // n + width, 8 * _BLOCK_NUMBERS // (width + _ROW_TEMPORARIES)
+        else:
+            per_row = max(d, width)
+            # A block's Gram matrix must cost more to compute than to add to the total.
+            most = max(_BLOCK_NUMBERS // (per_row + _ROW_TEMPORARIES), 4 * min(width, 512), 16)
+        n_threads = min(self.threads.size, n * (per_row + _ROW_TEMPORARIES) // _THREAD_NUMBERS)
+        size = even_block_size(-(-n // max(n_threads, 1)), most)
+        if size not in self._cut:
+            cuts = [slice(start, start + size) for start in range(0, n, size)]
+            self._cut[size] = [self.data] if size == n else [self._slice(cut) for cut in cuts]
+        return self._cut[size]
+
+    def _slice(self, cut: slice) -> Block:
+        return self.data.map(lambda part: part[cut])
+
+
+def _widened(totals: Totals) -> Totals:
+    """Totals, and with them the host's solver, are float64 whatever the data are."""
+    return {name: value.astype(np.float64, copy=False) for name, value in totals.items()}
