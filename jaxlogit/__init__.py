@@ -12,18 +12,6 @@ from jaxlogit._experiments.path import Path, fit_path
 from jaxlogit._experiments.permutation import PermutationTest, permutation_test
 from jaxlogit._fit import fit
 from jaxlogit._formula.entry import fit_formula
-from jaxlogit._functions import (
-    analytic_gradient,
-    analytic_hessian,
-    gradient_step,
-    log_likelihood,
-    log_odds,
-    logits,
-    negative_log_likelihood,
-    predict,
-    predict_proba,
-    sigmoid,
-)
 from jaxlogit._inference.checks import FitStatistics, Influence, fit_statistics, influence
 from jaxlogit._inference.distributions import ChiSquaredTest
 from jaxlogit._inference.infer import infer
@@ -31,12 +19,23 @@ from jaxlogit._inference.profile import profile_intervals
 from jaxlogit._inference.ratio import likelihood_ratio_test
 from jaxlogit._inference.result import Inference
 from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._predict import predict, predict_proba
 from jaxlogit._result import Fit
 from jaxlogit._saving.entry import load, save
 from jaxlogit._shard import shard_rows
 from jaxlogit._status import ConvergenceError, SeparationError, Status
 from jaxlogit._training.loop import Training
 from jaxlogit._training.train import train
+from jaxlogit.model import (
+    analytic_gradient,
+    analytic_hessian,
+    gradient_step,
+    log_likelihood,
+    log_odds,
+    logits,
+    negative_log_likelihood,
+    sigmoid,
+)
 
 __version__ = "0.1.0"
 

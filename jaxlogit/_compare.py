@@ -10,19 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxlogit import model
+from jaxlogit._calls import on_block, screened
+from jaxlogit._designs.choose import as_design
 from jaxlogit._input import Data, as_array, call_jax, cast, check_finite, is_traced, is_tracing
 from jaxlogit._input.model_input import (
     Model,
     as_likelihood_input,
     as_params,
     check_model_values,
-    class_count,
     traceable_rows,
 )
 from jaxlogit._mesh import sums_over_rows
-from jaxlogit._model import sums
-from jaxlogit._model.products import map_entries
-from jaxlogit._model.sums import AnyParams, Rows
+from jaxlogit._params import AnyParams
+from jaxlogit._storage.protocol import Block
+from jaxlogit._text import aligned
 from jaxlogit._xp import Array
 
 # Forward mode and finite differences read X for each entry, so a large model gets a spread of them.
@@ -54,8 +56,6 @@ class GradientComparison:
         table = [["", *methods]]
         table += [[self.names[j], *(_cell(self.gradients[m][j]) for m in methods)] for j in shown]
         table += [["gap / tolerance", "", *(f"{self.errors[m].max():.2g}" for m in methods[1:])]]
-        width = max(len(row[0]) for row in table)
-        lines = [row[0].ljust(width) + "".join(cell.rjust(16) for cell in row[1:]) for row in table]
 
         title = f"Gradient of the negative log-likelihood, in {self.gradients['jax.grad'].dtype}"
         if len(shown) < len(self.names):
@@ -66,7 +66,7 @@ class GradientComparison:
         )
         if not wrong and self.vanishes:
             verdict += " But the gradient is about 0 here, so compare away from the optimum too."
-        return "\n".join([title, *lines, verdict])
+        return "\n".join([title, *aligned(table), verdict])
 
 
 def compare_gradients(
@@ -89,7 +89,7 @@ def compare_gradients(
     """
     params, data = as_likelihood_input(as_params("params", params), X, y, weights, offset)
     if not is_tracing():
-        check_model_values(data, class_count(params))
+        check_model_values(data, params.family)
         check_finite("params.coef", params.coef)
     yours = None if gradient is None else _call_users(gradient, params, data)
     params, rows = params._replace(names=None), traceable_rows(data)
@@ -115,9 +115,10 @@ def _call_users(gradient: Callable[..., Any], params: AnyParams, data: Data) -> 
 @jax.numpy_rank_promotion("allow")
 @sums_over_rows
 def _compare(
-    params: AnyParams, rows: Rows, yours: AnyParams | None
+    params: AnyParams, rows: Block, yours: AnyParams | None
 ) -> tuple[Array, dict[str, Array], dict[str, Array], Array]:
-    reference = _flatten(sums.gradient(params, rows))
+    reference = on_block(model.analytic_gradient, params, rows).theta.ravel()
+    autodiff = jax.grad(_loss)(params, rows).theta.ravel()
     logit_sizes = _logit_sizes(params, rows)
     tolerance = _rounding_of_sums(params, rows, logit_sizes)
 
@@ -128,12 +129,12 @@ def _compare(
     )
     everywhere = np.arange(size)
     candidates = {
-        "jax.grad": (everywhere, _flatten(jax.grad(sums.loss)(params, rows)), 0),
+        "jax.grad": (everywhere, autodiff, 0),
         "forward mode": (probed, forward, 0),
         "finite diff.": (probed, differences, their_error),
     }
     if yours is not None:
-        candidates["yours"] = (everywhere, _flatten(yours), 0)
+        candidates["yours"] = (everywhere, yours.theta.ravel(), 0)
 
     gradients, errors = {"hand-derived": reference}, {}
     for method, (entries, values, slack) in candidates.items():
@@ -144,61 +145,61 @@ def _compare(
     return ok, gradients, errors, (jnp.abs(reference) <= tolerance).all()
 
 
-def _logit_sizes(params: AnyParams, rows: Rows) -> Array:
+_loss = functools.partial(on_block, model.negative_log_likelihood)
+
+
+def _screened(params: AnyParams, rows: Block) -> tuple[Array, ...]:
+    eta = model.logits(params, as_design(rows.x), offset=rows.offset)
+    return screened(params, eta, rows.y, rows.weights)
+
+
+def _logit_sizes(params: AnyParams, rows: Block) -> Array:
     """(n,): the size of the terms in each row's logits, which sets their rounding."""
     sizes = jax.tree.map(lambda a: jnp.where(jnp.isinf(a), 0, jnp.abs(a)), (params, rows.offset))
-    total = sums.linear_predictor(sizes[0], map_entries(jnp.abs, rows.X), sizes[1])
+    total = model.logits(sizes[0], as_design(rows.x).map(abs), offset=sizes[1])
     return total if total.ndim == 1 else total.max(axis=0)
 
 
-def _rounding_of_sums(params: AnyParams, rows: Rows, logit_sizes: Array) -> Array:
-    eta, y, weights = sums.row_inputs(params, rows)
+def _rounding_of_sums(params: AnyParams, rows: Block, logit_sizes: Array) -> Array:
+    eta, y, weights = _screened(params, rows)
     info = jnp.finfo(eta.dtype)
     # Adding up n terms one by one gathers about sqrt(n) roundings.
     adding = 8 + len(y) ** 0.5 / 2
-    from_logits = 8 * sums.likelihood_of(params).variance(eta) * logit_sizes
+    from_logits = 8 * params.family.variance(eta) * logit_sizes
     terms = weights * (adding + from_logits)
-    sizes = sums.pull_back(params, map_entries(jnp.abs, rows.X), terms)
-    return info.eps * _flatten(sizes) + info.tiny
+    return info.eps * as_design(rows.x).map(abs).project(terms).ravel() + info.tiny
 
 
 def _probe(
-    params: AnyParams, rows: Rows, logit_sizes: Array, entry: Array
+    params: AnyParams, rows: Block, logit_sizes: Array, entry: Array
 ) -> tuple[Array, Array, Array]:
     """One entry by forward mode and by central differences, and a bound on the latter's error."""
-    theta = _flatten(params)
+    theta, shape = params.theta.ravel(), params.theta.shape
     unit = (jnp.arange(len(theta)) == entry).astype(theta.dtype)
-    direction = _unflatten(unit, params)
-    _, forward = jax.jvp(lambda at: sums.loss(at, rows), (params,), (direction,))
 
-    _, _, weights = sums.row_inputs(params, rows)
-    column = jnp.abs(jnp.atleast_2d(sums.linear_predictor(direction, rows.X))).max(axis=0)
+    def loss_terms(theta: Array) -> Array:
+        eta, y, weights = _screened(params.from_theta(theta.reshape(shape)), rows)
+        return weights * params.family.loss(eta, y)
+
+    direction = params.from_theta(unit.reshape(shape))
+    _, forward = jax.jvp(lambda at: _loss(at, rows), (params,), (direction,))
+
+    _, _, weights = _screened(params, rows)
+    column = jnp.abs(jnp.atleast_2d(as_design(rows.x).times(direction.theta))).max(axis=0)
     reach = jnp.where(weights == 0, 0, column).max()
     eps = jnp.finfo(theta.dtype).eps
     centre = jnp.where(jnp.isinf(theta[entry]), 0, theta[entry])
     # A move of the logits by cbrt(eps) balances truncation against rounding.
     step = jnp.maximum(jnp.cbrt(eps) / jnp.where(reach > 0, reach, 1), 4 * eps * jnp.abs(centre))
-    above, below = (
-        sums.loss_terms(_unflatten(theta + sign * step * unit, params), rows) for sign in (1, -1)
-    )
+    above, below = loss_terms(theta + step * unit), loss_terms(theta - step * unit)
     rounding = 4 * eps * (above + weights * (1 + logit_sizes)).sum() / step
     truncation = (step * reach) ** 2 * (weights * column).sum() / 6
     return forward, (above - below).sum() / (2 * step), rounding + truncation
 
 
-def _flatten(params: AnyParams) -> Array:
-    """Class by class, intercept first: the order of `analytic_hessian`."""
-    return jnp.append(params.intercept[..., None], params.coef, axis=-1).ravel()
-
-
-def _unflatten(vector: Array, like: AnyParams) -> AnyParams:
-    matrix = vector.reshape(*like.intercept.shape, -1)
-    return type(like)(matrix[..., 1:], matrix[..., 0])
-
-
 def _entry_names(params: AnyParams, data: Data) -> tuple[str, ...]:
     names = ("intercept", *(data.names or (f"coef[{j}]" for j in range(data.X.shape[1]))))
-    if (n_classes := class_count(params)) is None:
+    if (n_classes := params.family.n_classes) is None:
         return names
     return tuple(f"class {k}: {name}" for k in range(n_classes) for name in names)
 

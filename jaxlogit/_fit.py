@@ -9,13 +9,14 @@ import jax
 from jaxlogit._input import Data, as_data, is_sparse, is_tracing
 from jaxlogit._input.model_input import Model
 from jaxlogit._per_device import per_device
+from jaxlogit._problem import Inputs, Options, Solution
 from jaxlogit._report import report
-from jaxlogit._request import Settings, deliver, make_fit, make_request, per_column
+from jaxlogit._request import Settings, as_penalties, deliver, make_fit, make_request
 from jaxlogit._result import Fit
-from jaxlogit._run.concrete import settle_on_device, solve_concrete, stays_on_device
+from jaxlogit._route.place import stays_on_device
+from jaxlogit._run.concrete import settle_on_device, solve_concrete
 from jaxlogit._run.implicit import solve_differentiable
 from jaxlogit._run.traced import attempt_one
-from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._status import Status
 
 
@@ -27,6 +28,8 @@ def fit(
     offset: Any = None,
     l2: Any = 0.0,
     l1: Any = 0.0,
+    lower: Any = None,
+    upper: Any = None,
     intercept: bool = True,
     n_classes: int | None = None,
     firth: bool = False,
@@ -46,6 +49,7 @@ def fit(
         offset: (n,), added to the logits; (n, K) with `n_classes`.
         l2, l1: a number, or one for each column; a dict or a Series is matched by name. `l2` is
             scikit-learn's `1 / C`.
+        lower, upper: bounds on `coef`, in the same forms. A dict may leave columns out.
         intercept: whether to fit one. It is never penalised.
         n_classes: fit the multinomial model, and return `SoftmaxParams`.
         firth: Firth's bias-reduced estimate, which is finite under separation.
@@ -62,10 +66,13 @@ def fit(
     Warns:
         UserWarning: a column depends on earlier ones, or a class has no rows.
     """
-    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l2, l1, init), numpy_rows=True)
+    also = l2, l1, lower, upper, init
+    data = as_data(X, y, weights, offset, n_classes=n_classes, also=also, numpy_rows=True)
     settings = Settings(intercept, n_classes, firth, tol, max_steps)
-    l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
-    inputs, options = make_request(data, l2, l1, init, settings)
+    return fit_one(*make_request(data, as_penalties(data, *also[:4]), settings, init), data)
+
+
+def fit_one(inputs: Inputs, options: Options, data: Data) -> Fit:
     if not data.host and is_tracing() and not is_sparse(data.X):
         return dataclasses.replace(fit_traced(inputs, options), names=data.names)
     return fit_concrete(inputs, options, data)
@@ -74,17 +81,17 @@ def fit(
 @functools.partial(jax.jit, static_argnums=1)
 @per_device
 def fit_traced(inputs: Inputs, options: Options) -> Fit:
-    return make_fit(solve_differentiable(inputs, options), inputs, options)
+    return make_fit(solve_differentiable(inputs, options), inputs.penalty, options)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def _attempt_on_device(inputs: Inputs, options: Options) -> tuple[Solution, Fit]:
     attempted = attempt_one(inputs, options)
-    return attempted, make_fit(attempted, inputs, options)
+    return attempted, make_fit(attempted, inputs.penalty, options)
 
 
 def fit_concrete(inputs: Inputs, options: Options, data: Data) -> Fit:
-    if stays_on_device(inputs, options) and not options.likelihood.shape:
+    if stays_on_device(inputs, options) and not options.family.shift_invariant:
         # A fit takes milliseconds there, so only its status may make the trip to the host.
         attempted, result = _attempt_on_device(inputs, options)
         if int(attempted.status) == Status.CONVERGED:
@@ -93,7 +100,9 @@ def fit_concrete(inputs: Inputs, options: Options, data: Data) -> Fit:
     else:
         solution = solve_concrete(inputs, options)
     report(solution, options, data)
-    result = make_fit(solution._replace(status=Status.CONVERGED), inputs, options, data.names)
+    result = make_fit(
+        solution._replace(status=Status.CONVERGED), inputs.penalty, options, data.names
+    )
     if data.host:
         return result
     arrays = deliver(dataclasses.replace(result, status=None), data)

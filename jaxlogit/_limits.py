@@ -7,6 +7,9 @@ MOST_GRID_POINTS = 10**5
 MOST_FOLDS = 10**5
 MOST_COEFFICIENTS = 2**31  # of one call's results
 MOST_PARAMETERS = 2**26  # of one fit: the solver keeps about 50 vectors of this length
+MOST_COLUMNS = 8192  # whose rank can be checked: a Gram matrix of 512 MB in float64
+MOST_SOFTMAX_TERMS = 4096
+MOST_HESSIAN_TERMS = 2**16
 MOST_STEPS = 10**8  # of `train`, which keeps a loss for each
 MOST_CLASSES = 2**15  # the proof of convergence holds a matrix of classes x classes
 MOST_CLASSES_BEYOND_ROWS = 2**12
@@ -39,6 +42,19 @@ def check_results(remedy: str, fits: dict[str, int], d: int, n_classes: int | No
 def check_classes(n_classes: int, n: int) -> None:
     most = min(MOST_CLASSES, max(n, MOST_CLASSES_BEYOND_ROWS))
     check_count(most, f"X has {n:,} rows. {RECODE}", {"classes": n_classes})
+
+
+def holds_hessian(n_logits: int, d: int) -> bool:
+    return d <= MOST_COLUMNS if n_logits == 1 else n_logits * (d + 1) <= MOST_SOFTMAX_TERMS
+
+
+def check_hessian(size: int, itemsize: int) -> None:
+    if size > MOST_HESSIAN_TERMS:
+        raise ValueError(
+            f"The Hessian of {size:,} terms would take {size**2 * itemsize / 1e9:,.0f} GB; the "
+            f"limit is {MOST_HESSIAN_TERMS:,} terms. For its product with a vector, apply "
+            "`jax.jvp` to `analytic_gradient`."
+        )
 
 
 def _product(factors: dict[str, int]) -> int:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 
-from jaxlogit._xp import Array
+from jaxlogit._xp import Array, namespace
 
 
 class _Pair(NamedTuple):
@@ -40,7 +40,7 @@ class _Names:
 _NO_NAMES = _Names(None)  # one object, which spares `jit` a call of `__eq__`
 
 
-class _NamedPair(_Pair):
+class Parameters(_Pair):
     """The names are no field, so that this still unpacks into two and has two leaves."""
 
     names: tuple[str, ...] | None = None
@@ -60,6 +60,23 @@ class _NamedPair(_Pair):
             _flatten,
         )
 
+    @property
+    def family(self) -> Any:
+        return family_of(self)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.coef.shape[: -1 - len(self.family.shape)]
+
+    @property
+    def theta(self) -> Array:
+        """(..., d + 1): the intercept, and then `coef`."""
+        return namespace(*self).concatenate([self.intercept[..., None], self.coef], axis=-1)
+
+    @classmethod
+    def from_theta(cls, theta: Array) -> Self:
+        return cls(theta[..., 1:], theta[..., 0][()])
+
     def _replace(self, /, **changes: Any) -> Self:
         return type(self)(**self._asdict() | {"names": self.names} | changes)
 
@@ -70,17 +87,23 @@ class _NamedPair(_Pair):
         return pair if self.names is None else f"{pair[:-1]}, names={self.names})"
 
 
-def _flatten(params: _NamedPair) -> tuple[Iterable[Array], _Names]:
+@functools.singledispatch
+def family_of(params: Parameters) -> Any:
+    """Each family registers the class of its parameters here."""
+    raise NotImplementedError(type(params))
+
+
+def _flatten(params: Parameters) -> tuple[Iterable[Array], _Names]:
     return params, _NO_NAMES if params.names is None else _Names(params.names)
 
 
-def _unflatten[P: _NamedPair](kind: type[P], tag: _Names, leaves: Iterable[Array]) -> P:
+def _unflatten[P: Parameters](kind: type[P], tag: _Names, leaves: Iterable[Array]) -> P:
     params = tuple.__new__(kind, leaves)
     params.names = tag.names
     return params
 
 
-class Params(_NamedPair):
+class Params(Parameters):
     """Binary model: `P(y = 1 | x) = sigmoid(intercept + x @ coef)`.
 
     A named tuple of `coef`, (d,), and `intercept`, a scalar. If it has `names`, as it does from a
@@ -88,9 +111,12 @@ class Params(_NamedPair):
     """
 
 
-class SoftmaxParams(_NamedPair):
+class SoftmaxParams(Parameters):
     """Multinomial model: `P(y = k | x) = softmax(intercept + coef @ x)[k]`.
 
     `coef` is (K, d), `intercept` is (K,), and `names` are as in `Params`. A batch of binary fits
     has the same shapes, so the type, never the shape, says which model is meant.
     """
+
+
+type AnyParams = Params | SoftmaxParams

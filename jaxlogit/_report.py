@@ -3,8 +3,7 @@
 import numpy as np
 
 from jaxlogit._input import Data, check_values
-from jaxlogit._request import to_params
-from jaxlogit._solver.problem import Options, Solution
+from jaxlogit._problem import Options, Solution
 from jaxlogit._status import ConvergenceError, SeparationError, Status
 from jaxlogit._warn import warn
 
@@ -19,8 +18,7 @@ def report(solution: Solution, options: Options, data: Data) -> None:
         return
     if status == Status.SEPARATED:
         raise _separation_error(solution, options, data)
-    n_classes = options.likelihood.shape[0] if options.likelihood.shape else None
-    check_values(data, n_classes=n_classes)
+    check_values(data, options.family)
     if status == Status.INVALID_INPUT:
         raise ValueError(f"Sums over the data overflow {data.dtype}. Rescale X or the weights.")
     if options.max_steps is not None and solution.n_steps >= options.max_steps:
@@ -35,7 +33,9 @@ def report(solution: Solution, options: Options, data: Data) -> None:
     raise ConvergenceError(
         f"No optimum by step {int(solution.n_steps)}: {cause} "
         "This error's `.params` holds the last iterate.",
-        to_params(solution.theta.astype(data.dtype), options)._replace(names=data.names),
+        options.family.params.from_theta(solution.theta.astype(data.dtype))._replace(
+            names=data.names
+        ),
     )
 
 
@@ -45,7 +45,7 @@ def _warn_of_lost_terms(solution: Solution, options: Options, data: Data) -> Non
             f"Aliased: {_named(np.flatnonzero(solution.aliased), data)}. Each is constant or a "
             "linear combination of earlier columns, so its coefficient is set to 0."
         )
-    if options.likelihood.shape and (absent := np.isneginf(solution.theta[:, 0])).any():
+    if (absent := np.isneginf(solution.theta[..., 0])).any():
         warn(
             f"No rows have class {np.flatnonzero(absent).tolist()}. The intercept of such a class "
             "is -inf, and its probability 0."
@@ -53,7 +53,7 @@ def _warn_of_lost_terms(solution: Solution, options: Options, data: Data) -> Non
 
 
 def _separation_error(solution: Solution, options: Options, data: Data) -> SeparationError:
-    shares, binary = solution.separating, not options.likelihood.shape
+    shares, binary = solution.separating, not options.family.shape
     if not shares.any():
         remedy = ", or pass firth=True for a finite estimate" if binary else ""
         return SeparationError(

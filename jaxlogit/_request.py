@@ -7,16 +7,27 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogit._input import Data, as_penalty, cast, check_finite, is_sparse, is_traced
-from jaxlogit._input.model_input import as_params, in_column_order
-from jaxlogit._likelihood import Bernoulli, Softmax
-from jaxlogit._limits import MOST_PARAMETERS, check_classes
-from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._families.bernoulli import BERNOULLI
+from jaxlogit._families.protocol import Family
+from jaxlogit._families.softmax import Softmax
+from jaxlogit._input import Data, as_penalty, check_finite, is_sparse, is_traced
+from jaxlogit._input.model_input import as_params, cast_params, in_column_order
+from jaxlogit._limits import (
+    MOST_COLUMNS,
+    MOST_PARAMETERS,
+    MOST_SOFTMAX_TERMS,
+    check_classes,
+    holds_hessian,
+)
+from jaxlogit._penalties.bounds import as_bounds
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._penalties.firth import Firth
+from jaxlogit._problem import Inputs, Options, Solution
 from jaxlogit._result import Fit
-from jaxlogit._route.plan import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
-from jaxlogit._solver.problem import Inputs, Options, Solution
+from jaxlogit._route.machine import is_accelerated
+from jaxlogit._route.route import FORCED
 from jaxlogit._status import Status, TooManyUnpenalisedError
-from jaxlogit._storage.contract import Block
+from jaxlogit._storage.protocol import Block
 from jaxlogit._xp import Array, is_jax, namespace
 
 
@@ -30,58 +41,69 @@ class Settings(NamedTuple):
     max_steps: int | None = None
 
 
+def family_for(n_classes: int | None) -> Family:
+    return BERNOULLI if n_classes is None else Softmax(int(n_classes))
+
+
+def as_penalties(
+    data: Data,
+    l2: Any = 0.0,
+    l1: Any = 0.0,
+    lower: Any = None,
+    upper: Any = None,
+    stacks: bool = False,
+) -> Penalties:
+    """(d,) each, or with `stacks`, (B, d). They are NumPy's unless traced, so that zeros show."""
+    strengths = as_penalty("l2", l2, data, stacks), as_penalty("l1", l1, data, stacks)
+    return Penalties(*strengths, **as_bounds(data, lower, upper, stacks))
+
+
 def make_request(
-    data: Data, l2: Array, l1: Array, init: Any, settings: Settings
+    data: Data, penalty: Penalties, settings: Settings, init: Any = None
 ) -> tuple[Inputs, Options]:
-    """Check that the arguments go together. Penalties come from `per_column`; batches may pass."""
+    """Check that the arguments go together. Batches may pass."""
     d = data.X.shape[-1]
     _check_settings(settings, *data.X.shape[-2:])
-    n_logits = settings.n_classes or 1
-    if is_sparse(data.X) and is_traced(data[1:4], l2, l1, init):
+    family, n_logits = family_for(settings.n_classes), settings.n_classes or 1
+    if is_sparse(data.X) and is_traced(data[1:4], penalty, init):
         raise ValueError(
             "A sparse X cannot be fitted under jit, vmap or grad. Call `fit` or `fit_many` "
             "outside the transform, or pass `X.toarray()`."
         )
-    suspects: range | tuple[int, ...]
-    if namespace(l2, l1) is not np and is_traced(l2, l1):
-        has_l1 = is_traced(l1) or bool(np.any(l1))
-        penalised, suspects = True, range(d if holds_hessian(n_logits, d) else 0)
-    else:
-        has_l1 = bool(np.count_nonzero(l1))
-        penalised = has_l1 or bool(np.count_nonzero(l2))
-        suspects = _suspects(np.asarray(l2) + np.asarray(l1)) if penalised else range(d)
-    if settings.firth and (penalised or settings.n_classes):
+    penalty = penalty.simplified()
+    unpenalised: range | tuple[int, ...] = range(d if holds_hessian(n_logits, d) else 0)
+    if known := not (is_jax(penalty.l2) or is_jax(penalty.l1)):
+        columns = np.flatnonzero(np.atleast_2d(penalty.unpenalised).any(axis=0))
+        unpenalised = range(d) if len(columns) == d else tuple(columns.tolist())
+    if settings.firth:
+        if settings.n_classes or not known or not penalty.smooth or np.any(penalty.l2):
+            raise ValueError(
+                "firth=True is for the binary model with no other penalty or bound. "
+                "Drop `l1`, `l2`, `lower`, `upper` and `n_classes`, or use `l2` in place of `firth`."
+            )
+        penalty = penalty._replace(firth=Firth())
+    if unpenalised and not holds_hessian(n_logits, len(unpenalised)):
+        raise _too_many_unpenalised(len(unpenalised), n_logits)
+    if (
+        settings.n_classes
+        and not is_traced(penalty)
+        and (penalty.unpenalised & penalty.kinks()).any()
+    ):
         raise ValueError(
-            "firth=True is for the binary model with no other penalty. "
-            "Drop `l1`, `l2` and `n_classes`, or use `l2` in place of `firth`."
+            "With n_classes, only differences between the classes' coefficients affect the "
+            "likelihood, so a column with a bound needs a penalty too. Pass l2 > 0 or l1 > 0."
         )
-    if suspects and not holds_hessian(n_logits, len(suspects)):
-        raise _too_many_unpenalised(len(suspects), n_logits)
-    likelihood = Bernoulli() if settings.n_classes is None else Softmax(int(settings.n_classes))
-    options = Options(
-        likelihood,
-        data.dtype,
-        suspects,
-        bool(settings.intercept),
-        bool(settings.firth),
-        settings.tol,
-        settings.max_steps,
-    )
-    start = None if init is None else _start(init, (*likelihood.shape, d), data)
-    return Inputs(Block(*data[:4]), l2, l1 if has_l1 else None, start), options
-
-
-def per_column(name: str, value: Any, data: Data) -> Array:
-    """A penalty as (d,): NumPy's unless it is traced, so that its zeros can be seen."""
-    d = data.X.shape[-1]
-    penalty = as_penalty(name, value, d, data.names)
-    if type(penalty) is not float and is_traced(penalty):
-        return jax.numpy.broadcast_to(penalty.astype(data.dtype), d)
-    return np.full(d, penalty, np.float64 if data.host else data.dtype)
+    route = FORCED.get()
+    if not data.host and route.accelerated is None and not is_sparse(data.X):
+        route = route._replace(accelerated=is_accelerated(data.X))
+    limits = settings.tol, settings.max_steps
+    options = Options(family, data.dtype, unpenalised, bool(settings.intercept), *limits, route)
+    start = None if init is None else _start(init, (*family.shape, d), data)
+    return Inputs(Block(*data[:4]), penalty, start), options
 
 
 def make_fit(
-    solution: Solution, inputs: Inputs, options: Options, names: tuple[str, ...] | None = None
+    solution: Solution, penalty: Penalties, options: Options, names: tuple[str, ...] | None = None
 ) -> Fit:
     """In the caller's dtype, with NaN for whatever did not converge. Batches may pass."""
     xp, dtype = namespace(solution.status), options.dtype
@@ -92,17 +114,20 @@ def make_fit(
         theta = theta * spoil.reshape(spoil.shape + (1,) * (theta.ndim - spoil.ndim))
         objective = objective * spoil
     zeros = xp.zeros(solution.aliased.shape, dtype)
+    given = {
+        k: zeros + v.astype(dtype) for k, v in penalty._asdict().items() if hasattr(v, "dtype")
+    }
     return Fit(
-        to_params(theta.astype(dtype), options),
+        options.family.params.from_theta(theta.astype(dtype)),
         solution.status,
         solution.aliased,
         objective.astype(dtype)[()],
         solution.n_steps,
-        zeros if inputs.l1 is None else zeros + inputs.l1.astype(dtype),
-        zeros + inputs.l2.astype(dtype),
-        options.intercept,
-        options.firth,
-        names,
+        **{"l1": zeros} | given,
+        has_intercept=options.intercept,
+        firth=penalty.firth is not None,
+        names=names,
+        model=options.family,
     )
 
 
@@ -112,17 +137,6 @@ def deliver[T](result: T, data: Data) -> T:
         return result
     devices = data.X.devices() if is_jax(data.X) and data.X.committed else set()
     return jax.device_put(result, next(iter(devices)) if len(devices) == 1 else None)
-
-
-def to_params(theta: Array, options: Options) -> Params | SoftmaxParams:
-    kind = SoftmaxParams if options.likelihood.shape else Params
-    return kind(theta[..., 1:], theta[..., 0][()])
-
-
-def _suspects(penalty: np.ndarray) -> range | tuple[int, ...]:
-    unpenalised = (penalty == 0).any(axis=0) if penalty.ndim == 2 else penalty == 0
-    (columns,) = unpenalised.nonzero()
-    return range(len(columns)) if len(columns) == len(unpenalised) else tuple(columns.tolist())
 
 
 def _too_many_unpenalised(n_columns: int, n_logits: int) -> TooManyUnpenalisedError:
@@ -158,5 +172,4 @@ def _start(init: Any, shape: tuple[int, ...], data: Data) -> Array:
         raise ValueError(f"init.coef has shape {params.coef.shape}, but this model's is {shape}.")
     if not is_traced(params):
         check_finite("init.coef", params.coef)
-    coef, intercept = (cast(part, data.dtype, data.host) for part in params)
-    return namespace(coef).concatenate([intercept[..., None], coef], axis=-1)
+    return cast_params(params, data.dtype, data.host).theta

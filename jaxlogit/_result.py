@@ -9,9 +9,10 @@ import numpy as np
 from jaxlogit._input import is_traced
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._status import Status
+from jaxlogit._text import term_table
 from jaxlogit._xp import Array
 
-_SHOWN_TERMS = 12
+_SHOWN_CLASSES = 6
 
 
 def _static(default: Any) -> Any:
@@ -32,6 +33,8 @@ class Fit:
         l1, l2: (d,), the penalties.
         has_intercept, firth: the options of the same meaning.
         names: the columns' names, if X was a data frame. `params.names` always repeats them.
+        lower, upper: (d,), the bounds; or None if there are none.
+        model: the likelihood, such as `Softmax(n_classes=3)`.
     """
 
     params: Params | SoftmaxParams
@@ -44,11 +47,16 @@ class Fit:
     has_intercept: bool = _static(True)
     firth: bool = _static(False)
     names: tuple[str, ...] | None = _static(None)
+    lower: Array | None = None
+    upper: Array | None = None
+    model: Any = _static(None)
 
     def __post_init__(self) -> None:
         # JAX also builds a Fit around placeholders, such as the axes for `vmap`.
         if isinstance(self.params, Params | SoftmaxParams) and self.params.names != self.names:
             object.__setattr__(self, "params", self.params._replace(names=self.names))
+        if self.model is None:
+            object.__setattr__(self, "model", self.params.family)
 
     @property
     def coef(self) -> Array:
@@ -82,18 +90,12 @@ class Fit:
         return "\n".join([f"{head}, objective {float(self.objective):.8g})", *self._table()])
 
     def _table(self) -> list[str]:
-        coef, intercept = np.asarray(self.coef), np.asarray(self.intercept)
-        values = np.column_stack([np.atleast_1d(intercept), np.atleast_2d(coef)]).T
-        labels = ["intercept", *(self.names or (f"x{j}" for j in range(coef.shape[-1])))]
+        params, classes = jax.device_get(self.params), _SHOWN_CLASSES
+        values, intercept = np.atleast_2d(params.theta).T, params.intercept
         notes = np.where(np.r_[False, self.aliased], "  (aliased)", "")
-        width, classes = max(map(len, labels[:_SHOWN_TERMS])), _SHOWN_TERMS // 2
-        lines = [
-            f"  {label:<{width}}{''.join(f' {v:12.6g}' for v in row[:classes])}"
-            f"{' ...' if len(row) > classes else ''}{note}"
-            for label, row, note in zip(labels[:_SHOWN_TERMS], values, notes, strict=False)
-        ]
-        if len(labels) > _SHOWN_TERMS:
-            lines.append(f"  ... and {len(labels) - _SHOWN_TERMS} more columns")
+        more = ["..."] * (values.shape[1] > classes)
+        rows = ([*(f"{value:.6g}" for value in row[:classes]), *more] for row in values)
+        lines = ["  " + line for line in term_table(self.names, len(values), rows, notes=notes)]
         if absent := np.flatnonzero(np.isneginf(intercept)).tolist():
             lines.append(f"  classes with no rows: {absent}")
         return lines

@@ -11,7 +11,7 @@ from jaxlogit._input import as_data, cast, is_sparse, is_tracing, working_dtype
 from jaxlogit._input.checks import check_values
 from jaxlogit._input.data import Data
 from jaxlogit._input.processes import failing_together, share_text
-from jaxlogit._storage.streamed import free_bytes
+from jaxlogit._route.machine import free_bytes
 from jaxlogit._xp import is_jax
 
 

@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit._likelihood import softmax
 from jaxlogit._limits import MOST_SIMULATED_NUMBERS, check_memory
-from jaxlogit._model.rows import sigmoid
-from jaxlogit._model.sums import linear_predictor
 from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._predict import predict_proba
 
 __all__ = ["Dataset", "correlated", "sat_scores", "two_gaussians"]
 
@@ -108,7 +106,6 @@ def _normal_rows(rng: np.random.Generator, n: int, factor: np.ndarray) -> np.nda
 
 
 def _label(rng: np.random.Generator, X: np.ndarray, params: Params | SoftmaxParams) -> Dataset:
-    eta, draws = linear_predictor(params, X), rng.random(len(X))
-    if isinstance(params, Params):
-        return Dataset(X, (draws < sigmoid(eta)).astype(int), params)
-    return Dataset(X, (softmax(eta).cumsum(axis=0)[:-1] < draws).sum(axis=0), params)
+    p, draws = predict_proba(params, X), rng.random(len(X))
+    labels = draws < p if p.ndim == 1 else (p.cumsum(axis=1)[:, :-1] < draws[:, None]).sum(axis=1)
+    return Dataset(X, labels.astype(int), params)

@@ -10,12 +10,11 @@ from jax import lax
 from jax.experimental.multihost_utils import process_allgather
 
 from jaxlogit._input import is_traced
-from jaxlogit._run.concrete import host_problem, stays_on_device, to_host
-from jaxlogit._run.traced import batch_size, on_device
+from jaxlogit._problem import Inputs, Options
+from jaxlogit._run.traced import batch_size
 from jaxlogit._solver.pooled import pooled_inputs
-from jaxlogit._solver.problem import Inputs, Options
-from jaxlogit._storage.contract import Block
-from jaxlogit._xp import Array, is_jax, with_solver_settings
+from jaxlogit._storage.protocol import Block
+from jaxlogit._xp import Array, is_jax
 
 
 class Batch(NamedTuple):
@@ -37,9 +36,9 @@ class Batch(NamedTuple):
 
 def stacked_batch(inputs: Inputs, options: Options) -> Batch:
     """The batch whose members lie along the arrays' extra leading axes."""
-    ranks = {"x": 2, "offset": 1 + len(options.likelihood.shape)}
-    arrays = inputs.data._asdict() | {"l2": inputs.l2, "l1": inputs.l1}
-    stacks = {k: a for k, a in arrays.items() if a is not None and a.ndim > ranks.get(k, 1)}
+    ranks = {"x": 2, "offset": 1 + len(options.family.shape)}
+    arrays = inputs.data._asdict() | inputs.penalty._asdict()
+    stacks = {k: a for k, a in arrays.items() if np.ndim(a) > ranks.get(k, 1)}
 
     def own(start: Any, count: int) -> dict[str, Array]:
         if is_traced(start):
@@ -55,35 +54,18 @@ def stacked_batch(inputs: Inputs, options: Options) -> Batch:
 
 
 def replaced(inputs: Inputs, **arrays: Any) -> Inputs:
-    """`_replace`, for the fields of the data as well."""
+    """`_replace`, for the fields of the data and the penalties."""
     rows = {name: arrays.pop(name) for name in Block._fields if name in arrays}
-    return inputs._replace(data=inputs.data._replace(**rows), **arrays)
+    return Inputs(inputs.data._replace(**rows), inputs.penalty._replace(**arrays), inputs.init)
 
 
 def alone(member: Inputs, options: Options) -> tuple[Inputs, Options]:
     """A concrete member as `fit` would pose it, with no regard to the others' penalties."""
-    l2 = np.asarray(member.l2)
-    l1 = np.asarray(member.l1) if member.l1 is not None and member.l1.any() else None
-    unpenalised = np.flatnonzero(l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0))
+    penalty = jax.tree.map(np.asarray, member.penalty).simplified()
+    unpenalised = np.flatnonzero(penalty.unpenalised)
     if len(unpenalised) < len(options.unpenalised_columns):
         options = dataclasses.replace(options, unpenalised_columns=tuple(unpenalised.tolist()))
-    return member._replace(l2=l2, l1=l1), options
-
-
-def where_data_lie[T](
-    function: Callable[..., T], inputs: Inputs, options: Options, *args: Any
-) -> T:
-    """`function(problem, *args)` for concrete data, where they lie."""
-    if stays_on_device(inputs, options):
-        return _on_device(function, inputs, options, *args)
-    with host_problem(to_host(inputs), options) as problem:
-        return function(problem, *args)
-
-
-@jax.jit(static_argnums=(0, 2))
-@with_solver_settings
-def _on_device[T](function: Callable[..., T], inputs: Inputs, options: Options, *args: Any) -> T:
-    return function(on_device(inputs, options), *args)
+    return member._replace(penalty=penalty), options
 
 
 def wants_x64(host: bool) -> bool:

@@ -15,16 +15,16 @@ from jaxlogit._experiments.draws import (
     resampled_weights,
     used_rows,
 )
-from jaxlogit._experiments.run import fit_batch, fit_one
+from jaxlogit._experiments.run import fit_batch
+from jaxlogit._fit import fit_one
 from jaxlogit._input import Data, as_data, check_aligned, is_traced, is_tracing
-from jaxlogit._request import Settings, make_request, per_column
+from jaxlogit._problem import Inputs
+from jaxlogit._request import Settings, as_penalties, make_request
 from jaxlogit._result import Fit
-from jaxlogit._solver.problem import Inputs
 from jaxlogit._status import Status
+from jaxlogit._text import term_table
 from jaxlogit._warn import warn
 from jaxlogit._xp import Array, namespace, with_solver_settings
-
-_SHOWN_TERMS = 12
 
 
 @jax.tree_util.register_dataclass
@@ -108,14 +108,10 @@ class Bootstrap:
         lines = [f"Bootstrap({len(self.fits.status)} draws)"]
         if self.estimate.ndim == 1:
             table = np.column_stack([self.estimate, self.se, self.conf_int()])
-            names = ["intercept", *(self.fit.names or (f"x{j}" for j in range(len(table) - 1)))]
-            width = max(map(len, names[:_SHOWN_TERMS]))
-            heads = "".join(f"{head:>12}" for head in ("estimate", "se", "2.5%", "97.5%"))
-            lines.append(" " * width + heads)
-            for name, row in zip(names[:_SHOWN_TERMS], table, strict=False):
-                lines.append(f"{name:<{width}}" + "".join(f"{value:12.5g}" for value in row))
-            if len(names) > _SHOWN_TERMS:
-                lines.append(f"... and {len(names) - _SHOWN_TERMS} more columns")
+            rows = ([f"{value:.5g}" for value in row] for row in table)
+            lines += term_table(
+                self.fit.names, len(table), rows, ("estimate", "se", "2.5%", "97.5%")
+            )
         return "\n  ".join(filter(None, [*lines, self.reason]))
 
     @property
@@ -147,6 +143,8 @@ def bootstrap(
     offset: Any = None,
     l2: Any = 0.0,
     l1: Any = 0.0,
+    lower: Any = None,
+    upper: Any = None,
     intercept: bool = True,
     n_classes: int | None = None,
     firth: bool = False,
@@ -172,12 +170,11 @@ def bootstrap(
         raise ValueError(f'unit must be "rows" or "trials", not {unit!r}. See also `clusters`.')
     if unit == "trials" and (clusters is not None or weights is None):
         raise ValueError('unit="trials" needs the numbers of trials as weights, and no clusters.')
-    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l2, l1))
+    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l2, l1, lower, upper))
     check_draws(draws, 2, data, n_classes)
     check_aligned(X=X, y=y, clusters=clusters)
     settings = Settings(intercept, n_classes, firth, tol, max_steps)
-    l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
-    inputs, options = make_request(data, l2, l1, None, settings)
+    inputs, options = make_request(data, as_penalties(data, l2, l1, lower, upper), settings)
 
     fit = fit_one(inputs, options, data)
     if unit == "trials":

@@ -7,24 +7,26 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlogit._designs.choose import as_design
 from jaxlogit._experiments.batch import on_host, replaced, stacked_batch, where_data_lie
-from jaxlogit._experiments.chunks import MOST_COPIED_BYTES
 from jaxlogit._experiments.draws import used_rows
 from jaxlogit._experiments.folds import Split, make_splits
 from jaxlogit._experiments.grids import Grid, check_grid_fits, check_targets, make_grid
 from jaxlogit._experiments.many import as_stacked_data
 from jaxlogit._experiments.path import describe_grids, solve_grid
 from jaxlogit._experiments.run import finish, solve_batch, stack_solutions, start_job
+from jaxlogit._families.protocol import Family
 from jaxlogit._fit import fit_concrete
 from jaxlogit._input import Data, check_aligned
-from jaxlogit._likelihood import Likelihood
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._problem import Inputs, Options, Problem, Solution
 from jaxlogit._request import Settings, deliver, make_request
 from jaxlogit._result import Fit
-from jaxlogit._run.concrete import stays_on_device
-from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
+from jaxlogit._route.machine import COPIED_BYTES
+from jaxlogit._route.place import stays_on_device
+from jaxlogit._run.concrete import where_data_lie
 from jaxlogit._status import ConvergenceError, SeparationError, Status
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import Features
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, namespace
 
 
@@ -88,6 +90,8 @@ def cross_validate(
     l2_grid: Any = None,
     l1: Any = None,
     l2: Any = None,
+    lower: Any = None,
+    upper: Any = None,
     grid_size: int | None = None,
     folds: Any = 5,
     groups: Any = None,
@@ -115,16 +119,17 @@ def cross_validate(
         SeparationError, ConvergenceError: every penalty failed in some fold. With many targets,
             such a target gets that status instead.
     """
-    data, sizes = as_stacked_data(X, y, weights, offset, n_classes, (l1_grid, l2_grid, l1, l2))
+    given = l2, l1, lower, upper
+    data, sizes = as_stacked_data(X, y, weights, offset, n_classes, (l1_grid, l2_grid, *given))
     if stacked := sizes.keys() - {"y"}:
         raise ValueError(f"{stacked.pop()} has a batch axis, but here only y may have one.")
     check_aligned(X=X, y=None if sizes else y, groups=groups, folds=folds)
     settings = Settings(intercept, n_classes, False, tol, max_steps)
-    grid = make_grid(data, settings, l1_grid, l2_grid, l1, l2, grid_size)
+    grid = make_grid(data, settings, l1_grid, l2_grid, grid_size, *given)
     check_targets(data, settings)
-    inputs, options = make_request(data, grid.l2, grid.l1, None, settings)
+    inputs, options = make_request(data, grid.penalty, settings)
     splits = make_splits(key, folds, groups, on_host(data.y), used_rows(data))
-    check_grid_fits(data, settings, len(grid.l2), len(splits))
+    check_grid_fits(data, settings, grid.size, len(splits))
     solutions, sums, masses, n_left_out = _run_folds(inputs, options, grid, data, splits)
 
     with np.errstate(invalid="ignore"):
@@ -153,7 +158,7 @@ def cross_validate(
         "l2_grid": grid.l2_grid,
     }
     return CrossValidation(
-        fit=_refit(data, settings, grid.l2[best], grid.l1[best], won, failure),
+        fit=_refit(data, settings, grid.at(best), won, failure),
         fold_fits=finish(solutions, inputs, options, data),
         **deliver(summary, data),
     )
@@ -166,7 +171,7 @@ def _run_folds(
     y, n = on_host(data.y), data.X.shape[0]
     weights = np.ones(n, data.dtype) if data.weights is None else on_host(data.weights)
     solutions, scores = [], []
-    with start_job(data, len(grid.l2) * math.prod(y.shape[:-1]), len(splits)) as job:
+    with start_job(data, grid.size * math.prod(y.shape[:-1]), len(splits)) as job:
         for split in splits:
             train, test = ((weights * counts).astype(data.dtype) for counts in split.counts(n))
             fold = replaced(inputs, weights=train)
@@ -179,9 +184,11 @@ def _run_folds(
 def _score(
     inputs: Inputs, options: Options, solution: Solution, y: Array, train: Array, test: Array
 ) -> tuple[Array, Array, Array]:
-    inputs = Inputs(inputs.data._replace(y=np.zeros_like(test), weights=None), inputs.l2[0])
+    inputs = Inputs(
+        inputs.data._replace(y=np.zeros_like(test), weights=None), Penalties(inputs.penalty.l2[0])
+    )
     rows: Any = slice(None)
-    if not stays_on_device(inputs, options) and inputs.data.x.size < MOST_COPIED_BYTES // 8:
+    if not stays_on_device(inputs, options) and inputs.data.x.size < COPIED_BYTES // 8:
         rows = np.flatnonzero(test) if test.any() else rows
         inputs = inputs._replace(data=jax.device_get(inputs.data).map(lambda part: part[rows]))
 
@@ -190,7 +197,7 @@ def _score(
     n_left_out = np.zeros(targets, int)
     for target in np.ndindex(targets):
         labels, scored = y[target], test
-        if options.likelihood.shape and options.intercept:
+        if options.family.shift_invariant and options.intercept:
             scored = test * np.isin(labels, labels[train > 0])
         held_out = replaced(inputs, y=labels[rows], weights=scored[rows])
         thetas = solution.theta[target].astype(options.dtype)
@@ -201,26 +208,26 @@ def _score(
 
 
 def _held_out_losses(problem: Problem, thetas: Array) -> Array:
-    likelihood, width = problem.options.likelihood, 2 * math.prod(thetas.shape[:-1])
-    return problem.rows.reduce(_losses, likelihood, thetas, width=width)["loss"]
+    family, width = problem.options.family, 2 * math.prod(thetas.shape[:-1])
+    return problem.rows.reduce(_losses, family, thetas, width=width)["loss"]
 
 
-def _losses(block: Block, likelihood: Likelihood, thetas: Array) -> Totals:
+def _losses(block: Block, family: Family, thetas: Array) -> Totals:
     """The summed loss of each of G models."""
     xp, size = namespace(block.y), len(thetas)
-    features = Features(block.x.astype(block.y.dtype, copy=False), None)
-    eta = features.times(thetas.reshape(-1, thetas.shape[-1])).reshape(*thetas.shape[:-1], -1)
+    design = as_design(block.x, block.y.dtype)
+    eta = design.times(thetas.reshape(-1, thetas.shape[-1])).reshape(*thetas.shape[:-1], -1)
     if block.offset is not None:
         eta = eta + block.offset.T
-    side_by_side = xp.moveaxis(eta, 0, -2).reshape(*likelihood.shape, -1)
-    loss, _ = likelihood.loss_and_residual(side_by_side, xp.tile(block.y, size))
+    side_by_side = xp.moveaxis(eta, 0, -2).reshape(*family.shape, -1)
+    loss, _ = family.loss_and_residual(side_by_side, xp.tile(block.y, size))
     return {
         "loss": block.weighted(xp.where(block.counted(), loss.reshape(size, -1), 0)).sum(axis=1)
     }
 
 
-def _refit(data: Data, settings: Settings, l2: Array, l1: Array, won: Array, failure: Array) -> Fit:
-    inputs, options = make_request(data, l2, l1, None, settings)
+def _refit(data: Data, settings: Settings, penalty: Penalties, won: Array, failure: Array) -> Fit:
+    inputs, options = make_request(data, penalty, settings)
     if data.y.ndim == 1:
         return fit_concrete(inputs, options, data)
     with start_job(data, len(won)) as job:

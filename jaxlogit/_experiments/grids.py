@@ -12,11 +12,13 @@ from jaxlogit._experiments.batch import on_host, replaced, where_data_lie
 from jaxlogit._input import Data, as_array, check_values, is_traced
 from jaxlogit._input.names import without_keys
 from jaxlogit._limits import MOST_FITS, MOST_GRID_POINTS, check_count, check_results
-from jaxlogit._request import Settings, make_request, per_column
-from jaxlogit._run.concrete import solve_concrete
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._problem import Inputs, Problem
+from jaxlogit._request import Settings, as_penalties, family_for, make_request
+from jaxlogit._run.concrete import solve_concrete, where_data_lie
 from jaxlogit._solver import reductions
+from jaxlogit._solver.kinks import steepest
 from jaxlogit._solver.objective import build_objective
-from jaxlogit._solver.problem import Inputs, Problem
 from jaxlogit._xp import Array
 
 _L1_POINTS, _L2_POINTS = 50, 20
@@ -25,19 +27,25 @@ _L1_POINTS, _L2_POINTS = 50, 20
 class Grid(NamedTuple):
     l1_grid: np.ndarray | None  # (G,)
     l2_grid: np.ndarray | None
-    l1: np.ndarray  # (G, d): the penalties themselves
-    l2: np.ndarray
+    penalty: Penalties  # `l1` and `l2` are (G, d)
+
+    @property
+    def size(self) -> int:
+        return len(self.penalty.l2)
 
     @property
     def strongest_first(self) -> np.ndarray:
-        return np.lexsort((-self.l2.sum(axis=1), -self.l1.sum(axis=1)))
+        return np.lexsort((-self.penalty.l2.sum(axis=1), -np.sum(self.penalty.steepness, axis=1)))
+
+    def at(self, index: Array) -> Penalties:
+        return jax.tree.map(lambda part: part[index] if part.ndim == 2 else part, self.penalty)
 
     @property
     def edges(self) -> np.ndarray:
         """(G,): the points beyond which a better penalty might lie. None lies beyond 0."""
         grids = [grid for grid in self[:2] if grid is not None and np.ptp(grid) > 0]
         ends = [(grid == grid.max()) | ((grid == grid.min()) & (grid > 0)) for grid in grids]
-        return np.any([np.zeros(len(self.l2), bool), *ends], axis=0)
+        return np.any([np.zeros(self.size, bool), *ends], axis=0)
 
 
 def make_grid(
@@ -45,12 +53,13 @@ def make_grid(
     settings: Settings,
     l1_grid: Any,
     l2_grid: Any,
-    l1: Any,
-    l2: Any,
     grid_size: int | None,
+    l2: Any,
+    l1: Any,
+    *bounds: Any,
 ) -> Grid:
     """`data.y` may be a stack of targets, all of which an automatic grid then suits."""
-    if is_traced(data, without_keys(l1_grid, l2_grid, l1, l2)):
+    if is_traced(data, without_keys(l1_grid, l2_grid, l1, l2, *bounds)):
         raise ValueError(
             "Paths and cross-validation need concrete arrays. Under jit, vmap or grad, pass the "
             "grid to `fit_many` as `l2=grid[:, None]`."
@@ -59,8 +68,9 @@ def make_grid(
         raise ValueError(f"grid_size must be a positive integer, not {grid_size!r}.")
     if l1_grid is None and l2_grid is None:
         l2_grid = "auto"
-    l1 = per_column("l1", float(l1_grid is not None) if l1 is None else l1, data)
-    l2 = per_column("l2", float(l2_grid is not None) if l2 is None else l2, data)
+    l1 = float(l1_grid is not None) if l1 is None else l1
+    penalty = as_penalties(data, float(l2_grid is not None) if l2 is None else l2, l1, *bounds)
+    l2, l1 = penalty.l2, penalty.steepness
     for name, grid, scale in (("l1", l1_grid, l1), ("l2", l2_grid, l2)):
         if grid is not None and not scale.any():
             raise ValueError(f"{name}_grid scales {name}, which is 0. Leave one of them out.")
@@ -78,7 +88,7 @@ def make_grid(
     check_grid_fits(data, settings, size)
     if isinstance(l1_grid, str):
         fixed_l2 = l2 if l2_grid is None else 0 * l2
-        l1_grid = _automatic_l1(data, settings, l1, fixed_l2, size)
+        l1_grid = _automatic_l1(data, settings, penalty._replace(l2=fixed_l2), size)
         l2_grid = l1_grid if isinstance(l2_grid, str) else l2_grid
     elif isinstance(l2_grid, str):
         l2_grid = _automatic_l2(data, settings, l2, size)
@@ -86,7 +96,7 @@ def make_grid(
     ones = np.ones_like(l2_grid if l1_grid is None else l1_grid)
     l1s = np.outer(ones if l1_grid is None else l1_grid, l1).astype(l1.dtype)
     l2s = np.outer(ones if l2_grid is None else l2_grid, l2).astype(l2.dtype)
-    return Grid(l1_grid, l2_grid, l1s, l2s)
+    return Grid(l1_grid, l2_grid, penalty._replace(l1=l1s, l2=l2s))
 
 
 def check_grid_fits(data: Data, settings: Settings, size: int, n_folds: int = 1) -> None:
@@ -99,7 +109,7 @@ def check_grid_fits(data: Data, settings: Settings, size: int, n_folds: int = 1)
 def check_targets(data: Data, settings: Settings) -> None:
     """Raise for bad data that every fit shares. One bad target among many is only a status."""
     shared = data if data.y.ndim == 1 else data._replace(y=np.zeros(1))
-    check_values(shared, n_classes=settings.n_classes)
+    check_values(shared, family_for(settings.n_classes))
 
 
 def check_grid_length(size: int) -> None:
@@ -121,33 +131,32 @@ def _as_grid(name: str, value: Any) -> np.ndarray | str | None:
     return grid
 
 
-def _automatic_l1(
-    data: Data, settings: Settings, l1: np.ndarray, l2: np.ndarray, size: int
-) -> np.ndarray:
+def _automatic_l1(data: Data, settings: Settings, penalty: Penalties, size: int) -> np.ndarray:
     """Down from the weakest penalty that keeps every penalised coefficient at 0."""
-    (n, d), free = data.X.shape, np.flatnonzero(l1 == 0)
-    inputs, options = make_request(data, l2, l1, None, settings)
+    (n, d), l1 = data.X.shape, penalty.steepness
+    free = np.flatnonzero(l1 == 0)
+    inputs, options = make_request(data, penalty, settings)
     if len(free):
         part = data._replace(X=data.X[:, free])
     else:
         y, weights, offset = jax.tree.map(on_host, data[1:4])
         part = data._replace(X=np.empty((n, 0), data.dtype), y=y, weights=weights, offset=offset)
-    null, null_options = make_request(part, l2[free], 0 * l2[free], None, settings)
+    null, null_options = make_request(part, jax.tree.map(lambda a: a[free], penalty), settings)
 
-    def steepest(y: Array, null_y: Array) -> float:
-        theta = np.zeros((*options.likelihood.shape, d + 1), data.dtype)
+    def entry(y: Array, null_y: Array) -> float:
+        theta = np.zeros((*options.family.shape, d + 1), data.dtype)
         solution = solve_concrete(replaced(null, y=null_y), null_options)
         theta[..., np.r_[0, free + 1]] = solution.theta
-        slopes = np.asarray(where_data_lie(_slopes, replaced(inputs, y=y), options, theta))
+        slopes = np.asarray(where_data_lie(_slopes, replaced(inputs, y=y, l1=None), options, theta))
         return (slopes[l1 > 0] / l1[l1 > 0]).max()
 
-    top = _largest(list(map(steepest, _targets(inputs), _targets(null))), data, settings)
+    top = _largest(list(map(entry, _targets(inputs), _targets(null))), data, settings)
     return 1.0001 * top * np.geomspace(1, 1e-3 if _counted_rows(data) > d else 1e-2, size)
 
 
 def _automatic_l2(data: Data, settings: Settings, l2: np.ndarray, size: int) -> np.ndarray:
     """From far above each column's curvature to far below that of one of its rows."""
-    inputs, options = make_request(data, l2, 0 * l2, None, settings._replace(n_classes=None))
+    inputs, options = make_request(data, Penalties(l2), settings._replace(n_classes=None))
     inputs = replaced(inputs, y=0 * _targets(inputs)[0], offset=None)
     curvatures = np.asarray(where_data_lie(_curvatures, inputs, options))[l2 > 0] / l2[l2 > 0]
     top = _largest(curvatures, data, settings)
@@ -179,15 +188,18 @@ def _largest(values: Any, data: Data, settings: Settings) -> float:
 
 def _slopes(problem: Problem, theta: Array) -> Array:
     objective = build_objective(problem)
-    gradient = objective.evaluate(objective.from_caller(theta)).gradient / objective.unit
+    point = objective.evaluate(objective.from_caller(theta))
+    gradient = steepest(objective, point.theta, point.gradient) / objective.unit
     return abs(gradient.reshape(objective.n_logits, -1)[:, 1:]).max(axis=0)
 
 
 def _curvatures(problem: Problem) -> Array:
     """The Hessian's diagonal for centred columns, at probabilities of 1/2. 0 for a constant one."""
     objective = build_objective(problem)
-    xp, model = objective.xp, dataclasses.replace(objective.model, centre_rows=True)
-    totals = objective.replace(model=model).sweep(reductions.diagonal_curvature, 0 * objective.null)
+    xp, predictor = objective.xp, dataclasses.replace(objective.predictor, centre_rows=True)
+    totals = objective.replace(predictor=predictor).sweep(
+        reductions.diagonal_curvature, 0 * objective.null
+    )
     mass, sums, squares = totals["edge"][0], totals["edge"][1:], totals["diagonal"][1:]
     spread = squares - problem.options.intercept * sums**2 / mass
     return xp.where(spread <= 1e3 * objective.eps * squares, 0, spread) / objective.unit

@@ -6,13 +6,11 @@ import numpy as np
 
 from jaxlogit._experiments.batch import stacked_batch
 from jaxlogit._experiments.run import fit_batch
-from jaxlogit._input import Data, as_array, as_data, cast, is_traced
+from jaxlogit._input import Data, as_array, as_data, cast
 from jaxlogit._input.model_input import Model
-from jaxlogit._input.names import by_column
 from jaxlogit._limits import check_results
-from jaxlogit._request import Settings, make_request, per_column
+from jaxlogit._request import Settings, as_penalties, make_request
 from jaxlogit._result import Fit
-from jaxlogit._xp import Array, namespace
 
 
 def fit_many(
@@ -23,6 +21,8 @@ def fit_many(
     offset: Any = None,
     l2: Any = 0.0,
     l1: Any = 0.0,
+    lower: Any = None,
+    upper: Any = None,
     intercept: bool = True,
     n_classes: int | None = None,
     firth: bool = False,
@@ -38,14 +38,15 @@ def fit_many(
         X: (B, n, d). Pad data sets of different sizes with rows of weight 0.
         y, weights: (B, n).
         offset: (B, n); (B, n, K) with `n_classes`.
-        l2, l1: (B, 1), or (B, d) for a penalty on each column.
+        l2, l1, lower, upper: (B, 1), or (B, d) for a value for each column.
 
     A member that fails gets its own `status` and NaN parameters, and spoils no other. Nothing is
     raised or warned about the values of the data, so check `.converged` and `.aliased`.
     """
-    data, sizes = as_stacked_data(X, y, weights, offset, n_classes, also=(l2, l1, init))
-    penalties = {"l2": _as_penalties("l2", l2, data), "l1": _as_penalties("l1", l1, data)}
-    sizes |= {name: len(penalty) for name, penalty in penalties.items() if penalty.ndim == 2}
+    also = l2, l1, lower, upper, init
+    data, sizes = as_stacked_data(X, y, weights, offset, n_classes, also)
+    penalty = as_penalties(data, *also[:4], stacks=True)
+    sizes |= {name: len(part) for name, part in penalty._asdict().items() if np.ndim(part) == 2}
     if not sizes:
         raise ValueError(
             "No argument has a batch axis. Pass X as (B, n, d), y, weights or offset as (B, n), "
@@ -54,9 +55,11 @@ def fit_many(
     _check_sizes(sizes)
     check_results("Split the batch.", {"fits": max(sizes.values())}, data.X.shape[-1], n_classes)
     settings = Settings(intercept, n_classes, firth, tol, max_steps)
-    inputs, options = make_request(data, penalties["l2"], penalties["l1"], init, settings)
-    if inputs.l1 is None and list(sizes) == ["l1"]:  # a stack of zeros still sets the batch's size
-        inputs = inputs._replace(l2=inputs.l2 + penalties["l1"])
+    if (
+        list(sizes) == ["l1"] and penalty.simplified().l1 is None
+    ):  # zeros still set the batch's size
+        penalty = penalty._replace(l2=penalty.l2 + penalty.l1)
+    inputs, options = make_request(data, penalty, settings, init)
     return fit_batch(stacked_batch(inputs, options), inputs, options, data)
 
 
@@ -86,25 +89,6 @@ def as_stacked_data(
     first = {name: stacks[name][0] if name in stacks else value for name, value in given.items()}
     data = as_data(*first.values(), n_classes=n_classes, also=also)
     return data._replace(**{k: cast(a, data.dtype, data.host) for k, a in stacks.items()}), sizes
-
-
-def _as_penalties(name: str, value: Any, data: Data) -> Array:
-    """(d,) or (B, d). A stack's values are not checked, for a bad one spoils only its member."""
-    d = data.X.shape[-1]
-    if d == 1 or getattr(value, "shape", ())[1:] != (1,):  # a frame's one column serves all of X's
-        value = by_column(name, value, data.names)
-    penalty = as_array(name, value)
-    if penalty.shape in ((), (d,)):
-        return per_column(name, value, data)
-    if penalty.ndim != 2 or penalty.shape[1] not in (1, d):
-        raise ValueError(
-            f"{name} has shape {penalty.shape}, but must be (), ({d},), (B, 1) or (B, {d}). "
-            f"A 1-D penalty is always per column; for one per member, pass `{name}[:, None]`."
-        )
-    if not is_traced(penalty):
-        penalty = np.asarray(penalty)
-    penalty = penalty.astype(np.float64 if data.host else data.dtype)
-    return namespace(penalty).broadcast_to(penalty, (len(penalty), d))
 
 
 def _check_sizes(sizes: dict[str, int]) -> None:

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from jaxlogit._experiments.batch import Batch, replaced, stacked_batch
-from jaxlogit._experiments.chunks import worth_compiling
 from jaxlogit._experiments.grids import Grid, check_targets, make_grid
 from jaxlogit._experiments.run import Job, finish, solve_batch, stack_solutions, start_job
 from jaxlogit._input import as_data
+from jaxlogit._problem import Inputs, Options, Solution
 from jaxlogit._request import Settings, deliver, make_request
 from jaxlogit._result import Fit
+from jaxlogit._route.chunks import worth_compiling
 from jaxlogit._run.path import solve_path
-from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._status import Status
 from jaxlogit._xp import Array
 
@@ -45,6 +45,8 @@ def fit_path(
     l2_grid: Any = None,
     l1: Any = None,
     l2: Any = None,
+    lower: Any = None,
+    upper: Any = None,
     grid_size: int | None = None,
     weights: Any = None,
     offset: Any = None,
@@ -64,11 +66,12 @@ def fit_path(
 
     The other arguments are those of `fit`. A point that fails has its own `status`.
     """
-    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l1_grid, l2_grid, l1, l2))
+    given = l2, l1, lower, upper
+    data = as_data(X, y, weights, offset, n_classes=n_classes, also=(l1_grid, l2_grid, *given))
     settings = Settings(intercept, n_classes, False, tol, max_steps)
-    grid = make_grid(data, settings, l1_grid, l2_grid, l1, l2, grid_size)
-    inputs, options = make_request(data, grid.l2, grid.l1, None, settings)
-    with start_job(data, len(grid.l2)) as job:
+    grid = make_grid(data, settings, l1_grid, l2_grid, grid_size, *given)
+    inputs, options = make_request(data, grid.penalty, settings)
+    with start_job(data, grid.size) as job:
         solution = solve_grid(inputs, options, grid, job)
     if (solution.status == Status.INVALID_INPUT).any():
         check_targets(data, settings)
@@ -77,17 +80,17 @@ def fit_path(
 
 def solve_grid(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Solution:
     """NumPy arrays with a leading axis (G,), or (T, G) if y is a stack of T targets."""
-    y, size = inputs.data.y, len(grid.l2)
+    y, size = inputs.data.y, grid.size
     targets = y if y.ndim == 2 else [y]
-    smooth = inputs.l1 is None and not options.likelihood.shape
+    smooth = inputs.penalty.smooth and not options.family.shape
     if smooth and worth_compiling(batch := _grid_batch(inputs, options), options, job.n_batches):
         solution = jax.device_get(solve_batch(batch, options, job))
         return jax.tree.map(lambda a: a.reshape(*y.shape[:-1], size, *a.shape[1:]), solution)
 
     order, paths = grid.strongest_first, []
-    l1s = None if inputs.l1 is None else grid.l1[order]
+    penalties = [grid.at(point).simplified() for point in order]
     for target in targets:
-        path = solve_path(replaced(inputs, y=target, l1=None), options, l1s, grid.l2[order])
+        path = solve_path(replaced(inputs, y=target), options, penalties)
         paths.append(jax.tree.map(lambda leaf: leaf[np.argsort(order)], path))
         job.advance(size)
     return paths[0] if y.ndim == 1 else stack_solutions(paths)
@@ -95,14 +98,14 @@ def solve_grid(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Soluti
 
 def _grid_batch(inputs: Inputs, options: Options) -> Batch:
     """Every pair of a target and an `l2`, target by target."""
-    y, size = inputs.data.y, len(inputs.l2)
+    y, size = inputs.data.y, len(inputs.penalty.l2)
     batch = stacked_batch(inputs, options)
     if y.ndim == 1:
         return batch
 
     def own(start: int, count: int) -> dict[str, Array]:
         target, point = np.divmod(np.arange(start, start + count), size)
-        return {"y": y[target], "l2": inputs.l2[point]}
+        return {"y": y[target], "l2": inputs.penalty.l2[point]}
 
     return batch._replace(size=len(y) * size, own=own)
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxlogit._experiments.batch import Batch, on_host, replaced, wants_x64
 from jaxlogit._experiments.draws import as_key, check_draws, permutations, used_rows
-from jaxlogit._experiments.run import fit_batch, fit_one
+from jaxlogit._experiments.run import fit_batch
+from jaxlogit._fit import fit_one
 from jaxlogit._input import Data, as_data, is_traced
-from jaxlogit._request import Settings, make_request, per_column
+from jaxlogit._problem import Inputs, Options, promised_accuracy
+from jaxlogit._request import Settings, as_penalties, make_request
 from jaxlogit._result import Fit
-from jaxlogit._solver.problem import Inputs, Options
-from jaxlogit._solver.target import promised_accuracy
 from jaxlogit._xp import Array, namespace, with_solver_settings
 
 
@@ -79,8 +79,7 @@ def permutation_test(
     data = as_data(X, y, weights, n_classes=n_classes, also=(l2, l1))
     check_draws(draws, 1, data, n_classes)
     settings = Settings(True, n_classes, False, tol, max_steps)
-    l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
-    inputs, options = make_request(data, l2, l1, None, settings)
+    inputs, options = make_request(data, as_penalties(data, l2, l1), settings)
 
     fit = fit_one(inputs, options, data)
     labels = on_host(data.y)
@@ -116,7 +115,7 @@ def _compare(fit: Fit, fits: Fit, labels: Array, weights: Array, options: Option
     if not is_traced(labels, weights):
         labels, weights = labels.astype(np.float64), weights.astype(np.float64)
     host = namespace(labels, weights)
-    classes = options.likelihood.class_shares(labels) @ weights
+    classes = options.family.class_shares(labels) @ weights
     null = -(classes * host.log(host.where(classes > 0, classes, 1) / classes.sum())).sum()
     null = null.astype(dtype)
 

@@ -17,18 +17,17 @@ import numpy as np
 from jax import lax
 
 from jaxlogit._experiments.batch import Batch, alone, replaced, wants_x64, where_data_lie
-from jaxlogit._experiments.chunks import chunk_size, chunk_starts, worth_compiling
-from jaxlogit._fit import fit_concrete, fit_traced
+from jaxlogit._fit import fit_traced
 from jaxlogit._input import Data, cast, is_sparse, is_tracing
+from jaxlogit._problem import Inputs, Options, Solution, promised_accuracy
 from jaxlogit._request import deliver, make_fit
 from jaxlogit._result import Fit
-from jaxlogit._run.concrete import solve_concrete
+from jaxlogit._route.chunks import chunk_size, chunk_starts, is_plain, worth_compiling
+from jaxlogit._route.machine import default_device
+from jaxlogit._run.concrete import solve_concrete, where_data_lie
 from jaxlogit._run.traced import attempt_batch, batch_axes, members_of
 from jaxlogit._solver.pooled import Pool, make_pool
-from jaxlogit._solver.problem import Inputs, Options, Solution
-from jaxlogit._solver.target import promised_accuracy
 from jaxlogit._status import Status
-from jaxlogit._storage.device import default_device
 from jaxlogit._storage.progress import progress_bar
 from jaxlogit._storage.threads import host_threads
 from jaxlogit._xp import Array, is_jax, namespace
@@ -58,12 +57,6 @@ def start_job(data: Data, batch_size: int, n_batches: int = 1) -> Iterator[Job]:
         yield Job(data, advance, n_batches)
 
 
-def fit_one(inputs: Inputs, options: Options, data: Data) -> Fit:
-    if is_tracing() and not is_sparse(data.X):
-        return dataclasses.replace(fit_traced(inputs, options), names=data.names)
-    return fit_concrete(inputs, options, data)
-
-
 def fit_batch(batch: Batch, inputs: Inputs, options: Options, data: Data) -> Fit:
     """`inputs` gives the penalties of the whole batch."""
     if is_tracing() and not is_sparse(data.X):
@@ -74,7 +67,7 @@ def fit_batch(batch: Batch, inputs: Inputs, options: Options, data: Data) -> Fit
 
 
 def finish(solution: Solution, inputs: Inputs, options: Options, data: Data) -> Fit:
-    penalties = Inputs(None, inputs.l2, inputs.l1)  # type: ignore[arg-type]
+    penalties = inputs.penalty
     if is_jax(solution.status):
         return _make_fit_on_device(solution, penalties, options, data.names)
     return deliver(make_fit(solution, jax.device_get(penalties), options, data.names), data)
@@ -170,7 +163,7 @@ def _in_dtype(arrays: Any, dtype: np.dtype) -> Any:
 
 
 def _fit_traced(batch: Batch, options: Options) -> Fit:
-    plain = not (options.likelihood.shape or options.firth or "x" in batch.varying)
+    plain = is_plain(batch, options) and "x" not in batch.varying
     count = chunk_size(batch, options, pooled=plain)
     fit_members = jax.vmap(lambda member: fit_traced(member, options), (batch_axes(batch.flags),))
     if count == batch.size:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from jaxlogit._families.bernoulli import Bernoulli
 from jaxlogit._formula import columns, scope
 from jaxlogit._formula.code import Code, Reference
 from jaxlogit._formula.design import Design
 from jaxlogit._formula.transforms import CATEGORY_MAKERS
-from jaxlogit._likelihood import Bernoulli
 
 _MOST_LEVELS = 20  # of a number that a transform, and not plain `C`, makes into a category
 _MOST_REFINEMENTS = 9

@@ -7,7 +7,7 @@ from jaxlogit._fit import fit_concrete
 from jaxlogit._inference.infer import check_covariance, default_covariance
 from jaxlogit._input import as_data, is_tracing
 from jaxlogit._optional import require
-from jaxlogit._request import Settings, make_request, per_column
+from jaxlogit._request import Settings, as_penalties, make_request
 
 if TYPE_CHECKING:
     from jaxlogit._formula.model import FormulaFit
@@ -56,7 +56,7 @@ def fit_formula(
     design = build_design(formula, frame, caller or {}, event, **extras)
     data = as_data(design.X, design.response.y, design.weights, design.offset)
     cov = cov or default_covariance(design.clusters is not None, data.weights)
-    l2, l1 = per_column("l2", l2, data), per_column("l1", l1, data)
-    inputs, options = make_request(data, l2, l1, None, Settings(design.has_intercept, firth=firth))
+    settings = Settings(design.has_intercept, firth=firth)
+    inputs, options = make_request(data, as_penalties(data, l2, l1), settings)
     result = fit_concrete(inputs, options, data)
     return FormulaFit(formula, result, cov, design.recipe, design)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from html import escape
 
-from jaxlogit._inference.table import aligned
+from jaxlogit._text import aligned
 
 
 @dataclass(frozen=True, repr=False)

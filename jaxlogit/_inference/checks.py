@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxlogit._families.protocol import Family
 from jaxlogit._inference.distributions import special
 from jaxlogit._inference.driver import data_of, run
 from jaxlogit._inference.information import Information
 from jaxlogit._inference.rows import Whitened, map_rows
-from jaxlogit._inference.table import aligned
 from jaxlogit._input import is_traced
-from jaxlogit._likelihood import Likelihood
-from jaxlogit._params import SoftmaxParams
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._problem import Problem
 from jaxlogit._result import Fit
-from jaxlogit._solver.problem import Problem
 from jaxlogit._solver.strategy import solve_well_posed
 from jaxlogit._status import Status
-from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.protocol import Block, Totals
+from jaxlogit._text import aligned
 from jaxlogit._xp import Array, namespace
 
 
@@ -77,18 +77,19 @@ def influence(fit: Fit, X: Any, y: Any, *, weights: Any = None, offset: Any = No
     residual r, Cook's distance is `r^2 h / (k (1 - h)^2)`.
     """
     data = data_of(fit, X, y, weights, offset)
-    if isinstance(fit.params, SoftmaxParams):
+    if fit.model.shape:
         raise ValueError("Leverage and Cook's distance are defined for the binary model only.")
     return run(_influence, fit, data)
 
 
 def _statistics(problem: Problem, information: Information) -> tuple[FitStatistics, Information]:
-    xp, likelihood = problem.rows.xp, problem.options.likelihood
-    options = dataclasses.replace(problem.options, unpenalised_columns=(), firth=False)
-    bare = problem.columns(np.arange(0))._replace(options=options)
+    xp, family = problem.rows.xp, problem.options.family
+    options = dataclasses.replace(problem.options, unpenalised_columns=())
+    bare = problem.columns(np.arange(0))
+    bare = bare._replace(options=options, penalty=Penalties(bare.penalty.l2))
     null = solve_well_posed(bare)
     null_loss = xp.where(null.status == Status.CONVERGED, null.objective, np.nan)
-    totals = bare.rows.reduce(_saturated, likelihood, width=2 * information.objective.n_logits)
+    totals = bare.rows.reduce(_saturated, family, width=2 * information.objective.n_logits)
     loss, k = information.loss / information.objective.unit, information.n_terms
     return FitStatistics(
         log_likelihood=-loss,
@@ -103,9 +104,9 @@ def _statistics(problem: Problem, information: Information) -> tuple[FitStatisti
     ), information
 
 
-def _saturated(block: Block, likelihood: Likelihood) -> Totals:
-    shares, functions = likelihood.class_shares(block.y), special(block.y)
-    trials = block.weighted(namespace(block.y).ones_like(block.y))
+def _saturated(block: Block, family: Family) -> Totals:
+    shares, functions = family.class_shares(block.y), special(block.y)
+    trials = block.row_weights()
     ways = functions.gammaln(trials + 1) - functions.gammaln(trials * shares + 1).sum(axis=0)
     return {
         "loss": trials @ functions.entr(shares).sum(axis=0),

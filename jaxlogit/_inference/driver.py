@@ -11,15 +11,15 @@ from jax.custom_batching import custom_vmap
 
 from jaxlogit._inference.information import Information, Verdict, fit_verdict, information_at
 from jaxlogit._input import Data, as_data, check_values, is_sparse, is_traced, is_tracing
-from jaxlogit._input.model_input import class_count
 from jaxlogit._input.names import select_columns
+from jaxlogit._limits import MOST_COLUMNS
 from jaxlogit._per_device import per_device
-from jaxlogit._request import Settings, deliver, make_request, per_column
+from jaxlogit._problem import Inputs, Options, Problem
+from jaxlogit._request import Settings, as_penalties, deliver, make_request
 from jaxlogit._result import Fit
-from jaxlogit._route.plan import MOST_COLUMNS
-from jaxlogit._run.concrete import host_problem, stays_on_device, to_host
+from jaxlogit._route.place import stays_on_device
+from jaxlogit._run.concrete import host_problem, to_host
 from jaxlogit._run.traced import on_device
-from jaxlogit._solver.problem import Inputs, Options, Problem
 from jaxlogit._xp import Array, with_solver_settings
 
 # `task(problem, information, *arguments)` gives a pytree of floats, and the information with any
@@ -32,6 +32,10 @@ REASONS = {
         "This fit is penalised, so it has no valid standard errors, p-values or degrees of "
         "freedom: shrinkage biases the estimates towards 0, and a lasso chooses its columns from "
         "the same data. Fit again without `l1` and `l2`; against separation, use `firth=True`."
+    ),
+    Verdict.AT_BOUND: (
+        "A coefficient of this fit is on its bound, where the estimate is not normal and the usual "
+        "standard errors and tests do not hold. Use `bootstrap`, or fit again without the bound."
     ),
     Verdict.OTHER_DATA: (
         "This fit is not the optimum of these data. Pass the X, y, weights and offset that it was "
@@ -78,10 +82,9 @@ def data_of(fit: Fit, X: Any, y: Any, weights: Any, offset: Any, also: Any = ())
         raise TypeError(f"fit must be the result of `jl.fit`, not a {type(fit).__name__}.")
     if np.ndim(fit.status):
         raise ValueError("fit is a batch. Pass one member, such as `fit[0]`, or use `jax.vmap`.")
-    if not is_traced(known := (fit.status, fit.l1, fit.l2)):
-        status, l1, l2 = map(np.asarray, known)
-        _raise_unless_sound(fit_verdict(Fit(fit.params, status, None, None, None, l1, l2)))
-    n_classes = class_count(fit.params)
+    if not is_traced(fit):
+        _raise_unless_sound(fit_verdict(jax.device_get(fit)))
+    n_classes = fit.model.n_classes
     X = select_columns(X, fit.names)
     data = as_data(X, y, weights, offset, n_classes=n_classes, also=(fit, also), numpy_rows=True)
     d = fit.coef.shape[-1]
@@ -99,23 +102,23 @@ def data_of(fit: Fit, X: Any, y: Any, weights: Any, offset: Any, also: Any = ())
 
 def run(task: Task, fit: Fit, data: Data, *arrays: Any, settings: tuple[Hashable, ...] = ()) -> Any:
     """Concrete data is summed in float64, and raises errors. A trace gives NaN instead."""
-    none = per_column("l2", 0.0, data)
-    model = Settings(fit.has_intercept, class_count(fit.params), fit.firth)
-    inputs, options = make_request(data, none, none, None, model)
+    inputs, options = make_request(
+        data, as_penalties(data), Settings(fit.has_intercept, fit.model.n_classes, fit.firth)
+    )
     job = _Job(task, options, settings)
     if is_tracing():
         return _run_traced(job, inputs, fit, arrays)[0]
     if stays_on_device(inputs, options):
         with jax.enable_x64(True):
-            wide = Inputs(inputs.data.in_float64(), none.astype(np.float64))
-            result, verdict = _run_traced(job, wide, fit, arrays)
+            result, verdict = _run_traced(job, inputs.in_float64(), fit, arrays)
     else:
         with host_problem(to_host(inputs), options) as problem:
-            problem = problem._replace(rows=problem.rows.in_float64())
-            result, verdict = _evaluate(job, problem, *jax.tree.map(np.asarray, (fit, arrays)))
+            result, verdict = _evaluate(
+                job, problem.in_float64(), *jax.tree.map(np.asarray, (fit, arrays))
+            )
         result = deliver(result, data)
     if int(verdict) != Verdict.SOUND:
-        check_values(data, n_classes=model.n_classes)
+        check_values(data, fit.model)
         _raise_unless_sound(verdict)
     return result
 

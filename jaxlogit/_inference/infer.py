@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogit._inference.driver import data_of, run
-from jaxlogit._inference.information import Information, Verdict, as_theta
+from jaxlogit._inference.information import Information, Verdict
 from jaxlogit._inference.result import Inference, term_names
 from jaxlogit._inference.sandwich import (
     LEVERAGE_POWERS,
@@ -15,9 +15,8 @@ from jaxlogit._inference.sandwich import (
 )
 from jaxlogit._inference.weights import SANDWICH, are_not_counts, has_fractions
 from jaxlogit._input import check_aligned
-from jaxlogit._params import SoftmaxParams
+from jaxlogit._problem import Problem
 from jaxlogit._result import Fit
-from jaxlogit._solver.problem import Problem
 from jaxlogit._xp import Array, branch, namespace
 
 _KINDS = ("model", *LEVERAGE_POWERS, "cluster")
@@ -57,7 +56,7 @@ def infer(
         ValueError: the fit is penalised, failed, or is not the optimum of these data.
     """
     data = data_of(fit, X, y, weights, offset, also=clusters if hasattr(clusters, "ndim") else ())
-    multinomial = isinstance(fit.params, SoftmaxParams)
+    multinomial = fit.model.shift_invariant
     check_covariance(cov, clusters is not None)
     if cov is None and (clusters is not None or weights is None):
         cov = default_covariance(clusters is not None, None)
@@ -94,7 +93,7 @@ def raw_basis(information: Information) -> Array:
     """The whitening basis for the caller's columns: the shape of theta, and then the terms."""
     objective = information.objective
     basis = information.basis.reshape(*objective.shape, -1)
-    intercept = basis[..., 0, :] - objective.model.centre @ basis[..., 1:, :]
+    intercept = basis[..., 0, :] - objective.predictor.centre @ basis[..., 1:, :]
     return objective.xp.concatenate([intercept[..., None, :], basis[..., 1:, :]], axis=-2)
 
 
@@ -121,8 +120,8 @@ def _covariance(
     else:
         sandwich, (root, verdict) = None, root_for(kind)
     information = information._replace(verdict=verdict)
-    estimate, estimated = as_theta(fit), objective.identified.reshape(objective.shape)
-    if estimate.ndim == 2:
+    estimate, estimated = fit.params.theta, objective.identified.reshape(objective.shape)
+    if fit.model.shift_invariant:
         information = information.unless(~objective.present[0], Verdict.NO_REFERENCE_CLASS)
         estimate, estimated, root = estimate[1:] - estimate[0], estimated[1:], root[1:]
     estimate, root = (

@@ -7,18 +7,19 @@ sweep is not enough, the information is summed again in the basis that whitened 
 import enum
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from scipy.sparse import issparse
 
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._problem import Problem
 from jaxlogit._result import Fit
 from jaxlogit._solver import reductions
-from jaxlogit._solver.exact import whitened_sums
 from jaxlogit._solver.linalg import diagonal, inverse_diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
-from jaxlogit._solver.problem import Problem
 from jaxlogit._solver.rank import about_medians, refine
+from jaxlogit._solver.root import whitened_sums
 from jaxlogit._status import Status
-from jaxlogit._storage.contract import Totals
+from jaxlogit._storage.protocol import Totals
 from jaxlogit._xp import Array, loop, namespace
 
 _MOST_ROUNDS = 8
@@ -42,6 +43,7 @@ class Verdict(enum.IntEnum):
     NOT_COUNTS = 9
     SATURATED = 10
     NO_REFIT = 11
+    AT_BOUND = 12
 
 
 class Information(NamedTuple):
@@ -73,22 +75,17 @@ class _Round(NamedTuple):
     number: Array
 
 
-def as_theta(fit: Fit) -> Array:
-    """(d + 1,) or (K, d + 1), intercept first."""
-    return namespace(fit.coef).concatenate([fit.intercept[..., None], fit.coef], axis=-1)
-
-
 def information_at(problem: Problem, fit: Fit) -> Information:
     """Also checks that `fit` is the optimum of these data, by its gradient and its objective."""
     objective = _objective(problem, fit)
     xp, eps = objective.xp, objective.eps
-    raw = as_theta(fit).astype(problem.l2.dtype)
+    raw = fit.params.theta.astype(problem.penalty.l2.dtype)
     theta = objective.from_caller(raw)
     totals = objective.sweep(reductions.gradient_and_hessian, theta, width=len(theta))
 
     norms = xp.sqrt(diagonal(totals["hessian"])).reshape(objective.shape)
     root_mass = norms[..., 0].max()  # turns a move of every logit into standard errors
-    raw_norms = norms[..., 1:] + norms[..., :1] * abs(objective.model.centre)
+    raw_norms = norms[..., 1:] + norms[..., :1] * abs(objective.predictor.centre)
     # How far rounding alone may leave the optimum: in the sweeps, and in the caller's arrays.
     blur = eps * abs(theta) @ norms.ravel()
     raw_eps = float(max(np.finfo(fit.coef.dtype).eps, np.finfo(problem.options.dtype).eps))
@@ -109,10 +106,7 @@ def information_at(problem: Problem, fit: Fit) -> Information:
     start = _Round(theta, identity, zero, zero, zero, zero, xp.int32(0))
     last = loop(unfinished, measure_again, _advance(objective, start, totals))
 
-    value = last.loss
-    if fit.firth:
-        pivots = xp.where(objective.free, diagonal(last.basis) * xp.sqrt(objective.unit), 1)
-        value = value + objective.unit * xp.log(pivots).sum()
+    value = last.loss + objective.penalty.from_information(objective, last.theta, last.basis)[0]
     slack = _MOST_DISTANCE**2 + raw_blur + raw_eps**0.6 * abs(value)
     differs = abs(value - objective.unit * fit.objective.astype(value.dtype)) > slack
 
@@ -123,21 +117,23 @@ def information_at(problem: Problem, fit: Fit) -> Information:
         Information(objective, last.theta, last.basis, last.loss, fit_verdict(fit))
         .unless(objective.status != RUNNING, Verdict.OTHER_DATA)
         .unless(last.farthest > _MOST_DISTANCE + raw_blur, Verdict.OTHER_DATA)
-        .unless(differs & (precise | (not fit.firth)), Verdict.OTHER_DATA)
+        .unless(differs & (precise | objective.penalty.convex), Verdict.OTHER_DATA)
         .unless(~precise, Verdict.IMPRECISE)
     )
 
 
 def fit_verdict(fit: Fit) -> Array:
     """What can be said without the data."""
-    xp = namespace(fit.status, fit.l1, fit.l2)
-    verdict = xp.where((fit.l1 + fit.l2 > 0).any(), Verdict.PENALISED, Verdict.SOUND)
+    xp = namespace(*jax.tree.leaves(fit))
+    penalty = Penalties(fit.l2, fit.l1, fit.lower, fit.upper)
+    verdict = xp.where(penalty.at_kink(fit.coef).any(), Verdict.AT_BOUND, Verdict.SOUND)
+    verdict = xp.where(penalty.unpenalised.all(), verdict, Verdict.PENALISED)
     return xp.where(fit.status == Status.CONVERGED, verdict, Verdict.FAILED_FIT)
 
 
 def _objective(problem: Problem, fit: Fit) -> Objective:
     objective = build_objective(problem)
-    if not issparse(problem.rows.data.x):
+    if not problem.rows.sparse:
         objective = about_medians(objective)
     return objective.without(fit.aliased)
 
@@ -146,16 +142,14 @@ def _advance(objective: Objective, last: _Round, totals: Totals) -> _Round:
     """Whiten the basis, and take a Newton step if it is good enough for one."""
     xp, gradient = objective.xp, totals["gradient"].ravel()
     basis, inflation = refine(objective, last.basis, totals["hessian"], objective.identified)
-    if objective.options.firth:
-        pull = objective.sweep(reductions.firth_gradient, last.theta, basis, width=len(basis))
-        gradient = gradient + objective.unit * pull["gradient"]
+    gradient = gradient + objective.penalty.from_information(objective, last.theta, basis)[1]
     trusted = inflation < max(0.01 / ((30 + len(basis)) * objective.eps), 4)
     step = xp.where(trusted, gradient @ basis, 0)
     distance = xp.sqrt(step @ step)
     return _Round(
         last.theta - basis @ step,
         basis,
-        totals["loss"] - (0 if objective.options.firth else distance**2 / 2),
+        totals["loss"] - objective.penalty.convex * distance**2 / 2,
         inflation,
         distance,
         xp.maximum(last.farthest, distance),

@@ -14,9 +14,8 @@ from jaxlogit._inference.information import Information
 from jaxlogit._inference.result import term_names, term_positions
 from jaxlogit._inference.surface import Surface, newton_step, run_on_host
 from jaxlogit._inference.weights import check_likelihood_cov, require_counts
-from jaxlogit._params import SoftmaxParams
+from jaxlogit._problem import Problem
 from jaxlogit._result import Fit
-from jaxlogit._solver.problem import Problem
 from jaxlogit._warn import warn
 from jaxlogit._xp import Array
 
@@ -45,7 +44,7 @@ def profile_intervals(
     """
     data = data_of(fit, X, y, weights, offset)
     check_likelihood_cov(cov)
-    if isinstance(fit.params, SoftmaxParams):
+    if fit.model.shape:
         raise ValueError("Profile intervals are for the binary model. Use `infer(...).conf_int()`.")
     names = term_names(fit.names or data.names, data.X.shape[1])
     chosen = tuple(range(len(names)) if terms is None else term_positions(terms, names))

@@ -4,20 +4,20 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
+from jaxlogit._designs.choose import as_design
 from jaxlogit._inference.distributions import ChiSquaredTest
 from jaxlogit._inference.driver import data_of, run
 from jaxlogit._inference.information import Information, Verdict
 from jaxlogit._inference.result import term_names, term_positions
 from jaxlogit._inference.surface import Surface, run_on_host
 from jaxlogit._inference.weights import check_likelihood_cov, require_counts
+from jaxlogit._problem import Problem
 from jaxlogit._result import Fit
-from jaxlogit._solver.problem import Problem
-from jaxlogit._solver.strategy import diagnose, solve_well_posed
+from jaxlogit._solver.strategy import solve
 from jaxlogit._status import Status
 from jaxlogit._warn import warn
-from jaxlogit._xp import Array, branch
+from jaxlogit._xp import Array
 
 
 def likelihood_ratio_test(
@@ -65,17 +65,14 @@ def _refit(
 ) -> tuple[Array, Array, Information]:
     """The objective of the model without these terms, and how many parameters it has lost."""
     objective = information.objective
-    kept = np.setdiff1d(np.arange(len(problem.l2)), np.array(dropped) - 1)
+    kept = np.setdiff1d(np.arange(len(problem.penalty.l2)), np.array(dropped) - 1)
     intercept = problem.options.intercept and 0 not in dropped
     options = dataclasses.replace(
         problem.options, unpenalised_columns=range(len(kept)), intercept=intercept
     )
-    smaller = problem.columns(kept)._replace(options=options)
-    first = solve_well_posed(smaller)
-    unsettled = first.status == Status.NOT_CONVERGED
-    reduced = branch(unsettled, lambda: diagnose(smaller, first), lambda: first)
+    reduced = solve(problem.columns(kept)._replace(options=options))
 
-    contrasts = objective.present.sum() - 1 if objective.n_logits > 1 else 1
+    contrasts = objective.present.sum() - 1 if objective.family.shift_invariant else 1
     df = information.n_terms - contrasts * (intercept + (~reduced.aliased).sum())
     information = information.unless(reduced.status != Status.CONVERGED, Verdict.NO_REFIT)
     return reduced.objective, df, information.unless(df < 1, Verdict.NOTHING_TESTED)
@@ -95,8 +92,7 @@ def _penalised_test(
     surface = Surface(information)
     held = np.linalg.qr(surface.axes[terms].T).Q
     if df < len(terms):  # aliased columns stand in for some of the terms, which stay free
-        x = problem.rows.data.x[:, spare - 1]
-        moves = surface.coordinates((x.toarray() if issparse(x) else x).T)
+        moves = surface.coordinates(as_design(problem.rows.data.x).take(spare - 1).x.T)
         moves /= np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), np.finfo(float).tiny)
         held = held @ np.linalg.svd(moves @ held).Vh[-int(df) :].T
     (statistic,) = _statistics(surface, held[None])

@@ -13,10 +13,11 @@ from jaxlogit._inference.distributions import (
     two_sided_log10_p,
     two_sided_p,
 )
-from jaxlogit._inference.table import aligned, coefficient_cells
+from jaxlogit._inference.table import coefficient_cells
 from jaxlogit._inference.weights import SANDWICH, SANDWICH_NOTE
 from jaxlogit._input import as_array, is_traced
 from jaxlogit._input.names import by_column
+from jaxlogit._text import aligned
 from jaxlogit._xp import Array, namespace, with_solver_settings
 
 _SHOWN_TERMS = 40

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxlogit._designs.choose import Predictor
 from jaxlogit._inference.information import Information
-from jaxlogit._storage.contract import Block
-from jaxlogit._storage.features import Model
+from jaxlogit._storage.protocol import Block
 from jaxlogit._xp import Array, is_jax, namespace
 
 _BLOCK_NUMBERS = 2**19
@@ -17,7 +17,7 @@ _BLOCK_NUMBERS = 2**19
 class Frame(NamedTuple):
     """What a row needs of the `Information`, as a pytree."""
 
-    model: Model
+    predictor: Predictor
     theta: Array  # (d + 1,) or (K, d + 1)
     basis: Array  # the shape of theta, and then one entry for each term
 
@@ -25,7 +25,7 @@ class Frame(NamedTuple):
     def of(information: Information) -> "Frame":
         objective = information.objective
         theta = information.theta.reshape(objective.shape)
-        return Frame(objective.model, theta, information.basis.reshape(*objective.shape, -1))
+        return Frame(objective.predictor, theta, information.basis.reshape(*objective.shape, -1))
 
 
 class Whitened(NamedTuple):
@@ -56,14 +56,13 @@ class Whitened(NamedTuple):
 
 
 def whiten(block: Block, frame: Frame) -> Whitened:
-    model, features = frame.model, frame.model.features(block)
-    eta = model.logits(block, features, frame.theta)
-    residual = model.likelihood.loss_and_residual(eta, block.y)[1]
+    predictor, (design, eta) = frame.predictor, frame.predictor.at(block, frame.theta)
+    residual = predictor.family.loss_and_residual(eta, block.y)[1]
     return Whitened(
-        features.dense() @ frame.basis,
+        design.dense() @ frame.basis,
         eta,
-        model.weighted(block, residual),
-        model.weighted(block, model.likelihood.variance(eta)),
+        predictor.weighted(block, residual),
+        predictor.weighted(block, predictor.family.variance(eta)),
     )
 
 

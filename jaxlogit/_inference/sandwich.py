@@ -14,7 +14,7 @@ from jaxlogit._input import is_traced
 from jaxlogit._input.data import as_rows
 from jaxlogit._input.labels import as_codes
 from jaxlogit._mesh import sums_over_rows
-from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, is_jax
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}

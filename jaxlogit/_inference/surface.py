@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxlogit._families.bernoulli import BERNOULLI
 from jaxlogit._inference.driver import Task, run
 from jaxlogit._inference.infer import raw_basis
 from jaxlogit._inference.information import Information
 from jaxlogit._inference.rows import map_rows
 from jaxlogit._input import Data, is_tracing
-from jaxlogit._likelihood import Bernoulli
+from jaxlogit._penalties.firth import pull
 from jaxlogit._request import deliver
 from jaxlogit._result import Fit
 from jaxlogit._solver.linalg import inverse_factor
@@ -57,7 +58,7 @@ class Surface:
     def __init__(self, information: Information) -> None:
         objective = information.objective
         data, scale = objective.rows.data, np.sqrt(objective.unit)
-        self.estimated, self.firth = objective.identified, objective.options.firth
+        self.estimated, self.firth = objective.identified, not objective.penalty.convex
         z, eta, leverage = map_rows(
             lambda rows: (rows.z[:, self.estimated] * scale, rows.eta, rows.leverage), information
         )
@@ -68,8 +69,8 @@ class Surface:
             eta[counted],
             data.y[counted],
         )
-        self._weights = data.weighted(np.ones(len(eta)))[counted]
-        self._losses = Bernoulli().loss_and_residual(self._eta, self._y)[0]
+        self._weights = data.row_weights()[counted]
+        self._losses = BERNOULLI.loss_and_residual(self._eta, self._y)[0]
         self.noise = min(objective.eps * (self._weights @ self._losses), _MOST_NOISE)
 
         root = raw_basis(information)[:, self.estimated] * scale
@@ -85,7 +86,7 @@ class Surface:
 
     def coordinates(self, logits: np.ndarray) -> np.ndarray:
         """(..., k): the moves that add `logits`, (..., n), which the columns must span."""
-        weighted = self._z * (self._weights * Bernoulli().variance(self._eta))
+        weighted = self._z * (self._weights * BERNOULLI.variance(self._eta))
         return np.linalg.solve(weighted @ self._z.T, weighted @ logits[..., self._counted].T).T
 
     def batches(self, count: int) -> list[slice]:
@@ -151,10 +152,10 @@ class Surface:
         for rows in blocks:
             z, weights = self._z[:, rows], self._weights[rows]
             eta = self._eta[rows] + positions @ z
-            losses, residual = Bernoulli().loss_and_residual(eta, self._y[rows])
+            losses, residual = BERNOULLI.loss_and_residual(eta, self._y[rows])
             value += (losses - self._losses[rows]) @ weights
             gradient += (residual * weights) @ z.T
-            hessian += _grams(z, Bernoulli().variance(eta) * weights)
+            hessian += _grams(z, BERNOULLI.variance(eta) * weights)
 
     def _add_penalty(self, points: Points, blocks: list[slice]) -> None:
         """`-log det(H) / 2`. Its curvature is taken as if the leverages stood still."""
@@ -165,9 +166,9 @@ class Surface:
         for rows in blocks:
             z = self._z[:, rows]
             eta = self._eta[rows] + positions @ z
-            whitened, variance = factors.mT @ z, Bernoulli().variance(eta)
+            whitened, variance = factors.mT @ z, BERNOULLI.variance(eta)
             leverage = self._weights[rows] * variance * np.einsum("bkn,bkn->bn", whitened, whitened)
-            gradient += (leverage * np.tanh(eta / 2) / 2) @ z.T
+            gradient += pull(leverage, eta) @ z.T
             hessian += _grams(z, leverage * variance)
 
 

@@ -31,11 +31,3 @@ def coefficient_cells(
         numbers += [p_text(log10_p), *(f"{end:.5g}" for end in limits[j])]
         cells.append([name, *(["-"] * len(numbers) if np.isnan(estimate[j]) else numbers)])
     return cells
-
-
-def aligned(cells: Sequence[Sequence[str]]) -> list[str]:
-    """Lines of text, with the first column to the left and the others to the right."""
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return [
-        "  ".join([name.ljust(first), *map(str.rjust, numbers, widths)]) for name, *numbers in cells
-    ]

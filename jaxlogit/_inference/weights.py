@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogit._inference.information import Information, Verdict
-from jaxlogit._storage.contract import Block, Totals
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, namespace
 
 SANDWICH = "HC0"  # the default for weights that are not counts

@@ -2,8 +2,9 @@
 
 from jaxlogit._input.arrays import as_array
 from jaxlogit._input.checks import check_finite, check_values
-from jaxlogit._input.data import Data, as_data, as_penalty, check_aligned
+from jaxlogit._input.data import Data, as_data, check_aligned
 from jaxlogit._input.frames import is_sparse
+from jaxlogit._input.per_column import as_penalty, as_per_column
 from jaxlogit._input.policy import call_jax, cast, is_host, is_traced, is_tracing, working_dtype
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "as_array",
     "as_data",
     "as_penalty",
+    "as_per_column",
     "call_jax",
     "cast",
     "check_aligned",

@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
+from jaxlogit._families.protocol import Family
 from jaxlogit._input.arrays import first_true, locate
 from jaxlogit._input.data import Data
 from jaxlogit._input.frames import is_sparse
 from jaxlogit._input.processes import share_text
-from jaxlogit._likelihood import Bernoulli, Softmax
 from jaxlogit._xp import Array, is_jax
 
 _BLOCK_ENTRIES = 2**20
@@ -18,14 +18,14 @@ _BLOCK_ENTRIES = 2**20
 type Index = tuple[int, ...]
 
 
-def check_values(data: Data, *, n_classes: int | None = None, whole: bool = True) -> None:
+def check_values(data: Data, family: Family, *, whole: bool = True) -> None:
     """Raise a `ValueError` for NaN, inf, a label out of range, or unusable weights.
 
     Rows that are not the `whole` data set may all have weight 0.
     """
     check_finite("X", data.X, data.names)
     check_finite("y", data.y)
-    _check_labels(data.y, n_classes)
+    _check_labels(data.y, family)
     if data.weights is not None:
         check_finite("weights", data.weights)
         if found := _find(data.weights, lambda block: block < 0):
@@ -51,9 +51,9 @@ def check_finite(name: str, array: Array, columns: tuple[str, ...] | None = None
         raise ValueError(f"{locate(name, index, columns)} {problem}")
 
 
-def _check_labels(y: Array, n_classes: int | None) -> None:
-    likelihood = Bernoulli() if n_classes is None else Softmax(n_classes)
-    if found := _find(y, lambda block: ~likelihood.is_label(block)):
+def _check_labels(y: Array, family: Family) -> None:
+    n_classes = family.n_classes
+    if found := _find(y, lambda block: ~family.is_label(block)):
         index, value = found
         rule = "be in [0, 1]" if n_classes is None else f"be integers from 0 to {n_classes - 1}"
         remedy = _label_remedy(y, n_classes)

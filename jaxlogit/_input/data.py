@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogit._input.arrays import as_array, first_true, locate
+from jaxlogit._input.arrays import as_array
 from jaxlogit._input.frames import column_names, is_pandas, is_sparse
-from jaxlogit._input.names import by_column, without_keys
+from jaxlogit._input.names import without_keys
 from jaxlogit._input.policy import cast, is_host, is_traced, numpy_can_read, working_dtype
 from jaxlogit._xp import Array, namespace
 
@@ -79,29 +79,6 @@ def settle(
 
     y, weights, offset = [rows if rows is None else in_dtype(rows) for rows in (y, weights, offset)]
     return Data(X, y, weights, offset, dtype, host, names)
-
-
-def as_penalty(name: str, value: Any, d: int, columns: tuple[str, ...] | None = None) -> Array:
-    """A float, or an array of shape () or (d,). Concrete values must be finite and not negative."""
-    if type(value) in (float, int) and 0 <= value < math.inf:
-        return float(value)
-    penalty = as_array(name, by_column(name, value, columns))
-    if penalty.shape not in ((), (d,)):
-        raise ValueError(
-            f"{name} has shape {penalty.shape}, but X has {d} columns. "
-            "Pass one number, or one for each column."
-        )
-    if not is_traced(penalty):
-        values = np.asarray(penalty)
-        bad = ~np.isfinite(values) | (values < 0)
-        if bad.any():
-            index = first_true(bad)
-            column = f" (column {columns[index[0]]!r})" if columns and index else ""
-            raise ValueError(
-                f"{locate(name, index)}{column} is {values[index]}. "
-                "A penalty must be finite and not negative; 0 switches it off."
-            )
-    return penalty
 
 
 def as_learning_rate(value: Any) -> Array:

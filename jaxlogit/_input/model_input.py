@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit._designs.coordinates import Coordinates
+from jaxlogit._families.protocol import Family
 from jaxlogit._input.arrays import as_array
 from jaxlogit._input.checks import check_finite, check_values
 from jaxlogit._input.data import Data, as_data, as_rows, check_aligned, settle
 from jaxlogit._input.frames import column_names, is_sparse
 from jaxlogit._input.names import Names, entry_names, permutation, select_columns, select_entries
 from jaxlogit._input.policy import cast
-from jaxlogit._model.products import SparseRows
-from jaxlogit._model.sums import AnyParams, Rows, batch_shape
-from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._params import AnyParams, Params, SoftmaxParams
 from jaxlogit._result import Fit
+from jaxlogit._storage.protocol import Block
 from jaxlogit._xp import Array, namespace
 
 type Model = Params | SoftmaxParams | Fit
@@ -73,15 +74,11 @@ def cast_params(params: AnyParams, dtype: np.dtype, host: bool) -> AnyParams:
     return type(params)(coef, intercept, names=params.names)
 
 
-def class_count(params: AnyParams) -> int | None:
-    return params.intercept.shape[-1] if isinstance(params, SoftmaxParams) else None
-
-
 def as_prediction_input(model: Any, X: Any, offset: Any) -> tuple[AnyParams, Data, tuple[int, ...]]:
     """Parameters, unlabelled data with X as a matrix, and the leading shape of the caller's X."""
     params = as_params("params", model, batches=True)
     matrix, leading, names = _as_flat_rows(X, params)
-    shift = _flatten("offset", offset, leading, _classes(params))
+    shift = _flatten("offset", offset, leading, params.family.shape)
     check_aligned(X=X, offset=offset)
     data = settle(matrix, None, None, shift, names, also=tuple(params))
     return cast_params(params, data.dtype, data.host), data, leading
@@ -97,33 +94,29 @@ def as_likelihood_input(
         matrix,
         _flatten("y", y, leading),
         _flatten("weights", weights, leading),
-        _flatten("offset", offset, leading, _classes(params)),
-        n_classes=class_count(params),
+        _flatten("offset", offset, leading, params.family.shape),
+        n_classes=params.family.n_classes,
         also=(*params, also),
     )
     check_aligned(X=X, y=y, weights=weights, offset=offset)
     return cast_params(params, data.dtype, data.host), data._replace(names=names) if names else data
 
 
-def traceable_rows(data: Data) -> Rows:
+def traceable_rows(data: Data) -> Block:
     """The data in a form that a jitted function accepts."""
     X = cast(data.X, data.dtype, data.host)
-    return Rows(SparseRows.from_csr(X) if is_sparse(X) else X, data.y, data.weights, data.offset)
+    return Block(Coordinates.from_csr(X) if is_sparse(X) else X, data.y, data.weights, data.offset)
 
 
-def check_model_values(data: Data, n_classes: int | None) -> None:
+def check_model_values(data: Data, family: Family) -> None:
     """`check_values`, except that an infinite offset is allowed: it switches a class off."""
     if data.y is None:
         check_finite("X", data.X, data.names)
     else:
-        check_values(data._replace(offset=None), n_classes=n_classes)
+        check_values(data._replace(offset=None), family)
     if data.offset is not None:
         xp = namespace(data.offset)
         check_finite("offset", xp.where(xp.isinf(data.offset), 0, data.offset))
-
-
-def _classes(params: AnyParams) -> tuple[int, ...]:
-    return params.intercept.shape[-1:] if isinstance(params, SoftmaxParams) else ()
 
 
 def _as_flat_rows(X: Any, params: AnyParams) -> tuple[Array, tuple[int, ...], Names | None]:
@@ -139,7 +132,7 @@ def _as_flat_rows(X: Any, params: AnyParams) -> tuple[Array, tuple[int, ...], Na
             "was fitted on, on the last axis and with no column for the intercept."
         )
     leading = array.shape[:-1]
-    if len(leading) > 1 and batch_shape(params):
+    if len(leading) > 1 and params.batch_shape:
         raise ValueError(
             f"X has shape {array.shape}, but a batch of fits shares one matrix of rows. To give "
             "each member its own data, use `jax.vmap`."

@@ -1,44 +1,48 @@
-"""Where to fit a dense host matrix when the default device is an accelerator."""
+"""Where concrete data are fitted."""
 
-import enum
 import functools
 import math
 
 import numpy as np
 
-from jaxlogit._solver.problem import Inputs, Options
-from jaxlogit._storage.device import default_device
-from jaxlogit._storage.streamed import free_bytes
+from jaxlogit._problem import Inputs, Options
+from jaxlogit._route import machine
+from jaxlogit._route.plan import is_small
+from jaxlogit._route.route import Place
 from jaxlogit._storage.threads import host_threads
-
-_COPY_BYTES_A_SECOND = 8e9
-_CORE_FLOPS = 1e10  # what a fit achieves, not the peak
-_COMPILE_SECONDS = 3.0
+from jaxlogit._xp import is_jax
 
 
-class Route(enum.Enum):
-    HOST = enum.auto()  # the CPU's threads read X in place
-    COPY = enum.auto()  # X goes to the device once
-    STREAM = enum.auto()  # X passes through the device in every sweep
+def stays_on_device(inputs: Inputs, options: Options) -> bool:
+    """NumPy reads one CPU device's arrays in place, and small arrays are not worth a GPU."""
+    x, place = inputs.data.x, options.route.place
+    if not is_jax(x) or place:
+        return is_jax(x) and place is Place.DEVICE
+    return len(x.sharding.device_set) > 1 or (
+        machine.is_accelerated(x) and not is_small(x, options)
+    )
 
 
-def choose_route(inputs: Inputs, options: Options) -> tuple[Route, float]:
-    """The route, and the bytes of X that the device can hold beside the solver's temporaries."""
-    x = inputs.data.x
+def choose_place(inputs: Inputs, options: Options) -> tuple[Place, float]:
+    """The place, and the bytes of X that a device can hold beside the solver's temporaries."""
+    x, route = inputs.data.x, options.route
+    if stays_on_device(inputs, options):
+        return Place.DEVICE, 0
+    if route.place not in (None, Place.DEVICE):
+        return route.place, route.room or 0
     portable = isinstance(x, np.ndarray) and x.dtype.isnative and x.itemsize <= 8
-    # With L1, the host screens out most columns.
-    if not portable or inputs.l1 is not None:
-        return Route.HOST, 0
-    sweeps, flops = _effort(len(x), x.shape[1], math.prod(options.likelihood.shape))
-    spare = flops / (_CORE_FLOPS * _cores()) - _COMPILE_SECONDS
-    copy = x.nbytes / _COPY_BYTES_A_SECOND
-    if spare < copy or (device := default_device()).platform == "cpu":
-        return Route.HOST, 0
-    room = free_bytes(device) / 2
+    if not portable or inputs.penalty.l1 is not None:  # the host screens out most of its columns
+        return Place.HOST, 0
+    sweeps, flops = _effort(len(x), x.shape[1], math.prod(options.family.shape))
+    spare = flops / (machine.CORE_FLOPS * _cores()) - machine.COMPILE_SECONDS
+    copy = x.nbytes / machine.COPY_BYTES_A_SECOND
+    if spare < copy or (device := machine.default_device()).platform == "cpu":
+        return Place.HOST, 0
+    room = machine.free_bytes(device) / 2
     if x.nbytes <= room:
-        return Route.COPY, room
+        return Place.COPY, room
     repeated = (sweeps - 1) * (1 - room / x.nbytes)
-    return Route.STREAM if spare > copy * (1 + repeated) else Route.HOST, room
+    return Place.STREAM if spare > copy * (1 + repeated) else Place.HOST, room
 
 
 def _effort(n: int, d: int, n_logits: int) -> tuple[int, float]:

@@ -1,25 +1,15 @@
-"""Which curvature a problem's shape calls for, and how closely to solve it."""
+"""Which curvature a problem's shape calls for, on how many of its rows and columns."""
 
-import enum
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
-from jaxlogit._solver.problem import Problem
-from jaxlogit._solver.target import Target
-
-MOST_COLUMNS = 8192  # whose rank can be checked: a Gram matrix of 512 MB in float64
-MOST_SOFTMAX_TERMS = 4096
-_SAMPLE_BYTES = 2**28
-
-
-class Method(enum.Enum):
-    NEWTON = enum.auto()  # the exact Hessian at every step
-    FULL = enum.auto()  # a full Hessian, now and then
-    KRONECKER = enum.auto()
-    DIAGONAL = enum.auto()
+from jaxlogit._limits import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
+from jaxlogit._problem import Options, Problem, Target
+from jaxlogit._route import machine
+from jaxlogit._route.route import Method
+from jaxlogit._xp import Array
 
 
 class Plan(NamedTuple):
@@ -28,62 +18,91 @@ class Plan(NamedTuple):
     stride: int  # of the sample that gives a start and the curvature; 1 for no sample
     scout_stride: int  # within that sample: far from the optimum, fewer rows steer as well
     refresh_interval: int  # steps before a fresh curvature is worth its cost
+    # Whether a Kronecker curvature steers a fit that may have no penalty to prove it.
+    needs_hessian: bool
 
 
-def is_small(n: int, n_terms: int) -> bool:
+def is_small(x: Array, options: Options) -> bool:
     """Whether exact Newton steps, run to the last digits, cost next to nothing."""
-    return n * n_terms <= 2**18 and (n + n_terms) * n_terms**2 <= 2**25
-
-
-def holds_hessian(n_logits: int, d: int) -> bool:
-    return d <= MOST_COLUMNS if n_logits == 1 else n_logits * (d + 1) <= MOST_SOFTMAX_TERMS
+    n, terms = x.shape[0], math.prod(options.family.shape) * (x.shape[1] + 1)
+    return n * terms <= machine.SMALL_NUMBERS and (n + terms) * terms**2 <= machine.SMALL_FLOPS
 
 
 def make_plan(problem: Problem, rarest_share: float = 0.5) -> Plan:
     rows, options = problem.rows, problem.options
-    (n, d), n_logits = rows.data.x.shape, math.prod(options.likelihood.shape)
-    small = is_small(n, n_logits * (d + 1))
+    (n, d), n_logits = rows.data.x.shape, math.prod(options.family.shape)
+    small = is_small(rows.data.x, options)
     target = Target.of(options.dtype, options.tol, small and rows.data.y.dtype == np.float64)
 
-    method = _method(problem, small, n_logits)
-    # In sweeps. Measured: a Gram matrix costs one for every 40 columns on a CPU, 200 on a GPU.
-    gram_cost = 1 + d / (200 if rows.accelerated else 40)
+    method = options.route.method or _method(problem, small, n_logits)
+    gram_cost = 1 + d / machine.GRAM_COLUMNS[rows.accelerated]  # in sweeps
     refresh_cost = gram_cost * n_logits * (1 + d * n_logits / n)
-    refresh_interval = 10 + round(2 * refresh_cost) if method is Method.FULL else 100
+    interval = 10 + round(2 * refresh_cost) if method is Method.FULL else 100
     stride, information = 1, min(1, 5 * rarest_share)
-    if method is Method.FULL and n_logits == 1 and d > 0 and not options.firth:
+    if method is Method.FULL and n_logits == 1 and d > 0 and problem.penalty.convex:
         stride = _best_stride(problem, gram_cost, target.tol, information)
     scout_stride = min(max(int(n // stride * information / (d + 1) / 60), 1), 8)
-    return Plan(method, target, stride, scout_stride, refresh_interval)
+    needs_hessian = method is Method.KRONECKER and len(options.unpenalised_columns) == d
+    return Plan(method, target, stride, scout_stride, interval, needs_hessian)
+
+
+def patient_plan(problem: Problem, plan: Plan, n_terms: int) -> Plan:
+    """For a problem that `plan` did not finish."""
+    if problem.penalty.smooth or n_terms > MOST_SOFTMAX_TERMS:
+        return plan
+    return plan._replace(method=Method.FULL, refresh_interval=min(plan.refresh_interval, 30))
+
+
+def affords_exact_steps(problem: Problem, plan: Plan) -> tuple[bool, bool]:
+    """Whether they are possible, and whether they are cheap enough to turn to soon."""
+    d, n_logits = problem.rows.data.x.shape[1], math.prod(problem.options.family.shape)
+    needed, terms = plan.method is Method.FULL or plan.needs_hessian, n_logits * (d + 1)
+    possible = problem.penalty.convex and holds_hessian(n_logits, d)
+    possible &= needed or problem.rows.xp is np or terms <= machine.TRACED_EXACT_TERMS
+    return possible, possible and (needed or terms <= machine.CHEAP_TERMS)
+
+
+def gains_from_screening(problem: Problem) -> bool:
+    """Whether to fit a working set of columns, and only check the others."""
+    n, d = problem.rows.data.x.shape
+    wide = problem.rows.sparse or 10 * d > n or bool(problem.options.family.shape)
+    return problem.penalty.l1 is not None and d > 2 * machine.WORKING_SET and wide
+
+
+def shares_curvature(problem: Problem) -> bool:
+    """Whether a batch on this X should start from the fit and the Hessian of its pooled data."""
+    n, d = problem.rows.data.x.shape
+    if problem.options.family.shape or not problem.penalty.convex or n * d < machine.POOLED_NUMBERS:
+        return False
+    return make_plan(problem).method in (Method.NEWTON, Method.FULL)
 
 
 def _method(problem: Problem, small: bool, n_logits: int) -> Method:
-    x, options = problem.rows.data.x, problem.options
-    n, d = x.shape
-    if options.firth or d == 0:
+    (n, d), penalty = problem.rows.data.x.shape, problem.penalty
+    if not penalty.convex or d == 0:
         return Method.FULL
     if small:
         return Method.NEWTON
-    # Then a Gram matrix costs hundreds of sweeps, and is worth it only to check the rank.
-    wide = d > 256 if issparse(x) else d > 4096 or d > max(2 * n, 1024)
-    if wide and problem.l1 is None and len(options.unpenalised_columns) < d:
-        return Method.DIAGONAL
-    if problem.l1 is not None:
-        # A softmax's flat directions make its active set slow to find by factorising.
-        return Method.FULL if n_logits * d <= (2048 if n_logits == 1 else 512) else Method.DIAGONAL
-    if d > MOST_COLUMNS:
+    some_penalised = len(problem.options.unpenalised_columns) < d
+    if not penalty.smooth:
+        most = machine.ACTIVE_SET_TERMS if n_logits == 1 else machine.SOFTMAX_ACTIVE_SET_TERMS
+        provable = some_penalised or penalty.l1 is not None
+        return Method.DIAGONAL if n_logits * d > most and provable else Method.FULL
+    # A wide Gram matrix is worth its cost only to check the rank.
+    wide = d > min(machine.DENSE_GRAM_COLUMNS, max(2 * n, machine.CHEAP_TERMS))
+    wide = d > machine.SPARSE_GRAM_COLUMNS if problem.rows.sparse else wide
+    if (wide and some_penalised) or d > MOST_COLUMNS:
         return Method.DIAGONAL
     return Method.FULL if n_logits == 1 else Method.KRONECKER
 
 
 def _best_stride(problem: Problem, gram_cost: float, tol: float, information: float) -> int:
     """A larger sample costs more, but starts nearer and steers better. Count both in sweeps."""
-    x = problem.rows.data.x
-    n, d = x.shape
-    size = x.data.nbytes if issparse(x) else x.size * x.dtype.itemsize
-    least = 3 if size < _SAMPLE_BYTES or problem.rows.accelerated else 6
-    if not problem.rows.accelerated or problem.rows.xp is np:
-        least = max(least, size // _SAMPLE_BYTES)
+    rows, x = problem.rows, problem.rows.data.x
+    (n, d), size = x.shape, x.size * x.dtype.itemsize
+    least = 3 if size < machine.SAMPLE_BYTES or rows.accelerated else 6
+    if not rows.accelerated or rows.xp is np:
+        least = max(least, size // machine.SAMPLE_BYTES)
 
     def cost(stride: int) -> float:
         start, contraction = math.sqrt(d * stride), math.sqrt(d * stride / (n * information))

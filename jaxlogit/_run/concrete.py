@@ -4,23 +4,24 @@ A float32 verdict is never the last word here. Whatever float32 cannot settle is
 float64, block by block.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogit._likelihood import Bernoulli
-from jaxlogit._route.place import Route, choose_route
-from jaxlogit._route.plan import is_small
-from jaxlogit._run.screening import gains_from_screening, solve_screened
-from jaxlogit._run.traced import attempt_one, diagnose_one
-from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
-from jaxlogit._solver.strategy import diagnose, solve_well_posed
+from jaxlogit._families.bernoulli import BERNOULLI
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._problem import Inputs, Options, Problem, Solution
+from jaxlogit._route.place import choose_place, stays_on_device
+from jaxlogit._route.plan import gains_from_screening, is_small
+from jaxlogit._route.route import Place
+from jaxlogit._run.screening import solve_screened
+from jaxlogit._run.traced import attempt_one, compiled_task, diagnose_one
+from jaxlogit._solver.strategy import solve
 from jaxlogit._status import Status
-from jaxlogit._storage.contract import Block
 from jaxlogit._storage.host import HostStorage
 from jaxlogit._storage.streamed import StreamedStorage
 from jaxlogit._storage.threads import host_threads
@@ -29,16 +30,15 @@ from jaxlogit._xp import is_jax
 
 def solve_concrete(inputs: Inputs, options: Options) -> Solution:
     """The solution's arrays are NumPy's, and may be float64 whatever the data are."""
-    if stays_on_device(inputs, options):
+    place, room = choose_place(inputs, options)
+    if place is Place.DEVICE:
         return _solve_on_device(inputs, options)
-
-    route, room = choose_route(inputs, options)
     inputs = to_host(inputs)
-    if route is Route.COPY:
+    if place is Place.COPY:
         with jax.enable_x64(options.dtype == np.float64):
             return _solve_on_device(_to_device(inputs, options), options)
     with host_problem(inputs, options) as problem:
-        if route is Route.STREAM:
+        if place is Place.STREAM:
             problem = problem._replace(rows=StreamedStorage(problem.rows, room))
         return solve_on_host(problem)
 
@@ -59,29 +59,29 @@ def solve_on_host(problem: Problem) -> Solution:
 
 
 def _solve(problem: Problem) -> Solution:
-    solution = solve_well_posed(problem)
-    if solution.status != Status.NOT_CONVERGED:
-        return solution
-    problem = problem._replace(rows=problem.rows.in_float64())
-    return _one_class_separated(problem, solution) or diagnose(problem, solution)
+    return solve(problem, _one_class_separated)
 
 
 def _one_class_separated(problem: Problem, attempted: Solution) -> Solution | None:
     """The usual way for many classes to separate, which binary fits find far sooner."""
-    options, columns = problem.options, np.flatnonzero(problem.unpenalised)
-    if not options.likelihood.shape or not len(columns) or _is_small(problem.rows.data, options):
+    options, columns = problem.options, np.flatnonzero(problem.penalty.unpenalised)
+    if not options.family.shape or not len(columns) or is_small(problem.rows.data.x, options):
         return None
-    rows = problem.rows if len(columns) == len(problem.l2) else problem.rows.columns(columns)
+    rows = (
+        problem.rows if len(columns) == len(problem.penalty.l2) else problem.rows.columns(columns)
+    )
     if not isinstance(rows, HostStorage):
         return None
-    binary = Options(Bernoulli(), options.dtype, range(len(columns)), options.intercept)
+    binary = Options(BERNOULLI, options.dtype, range(len(columns)), options.intercept)
     for label in np.unique(rows.data.y):
         data = rows.data._replace(y=(rows.data.y == label).astype(np.float64), offset=None)
-        found = _solve(Problem(HostStorage(data, rows.threads), binary, np.zeros(len(columns))))
+        found = _solve(
+            Problem(HostStorage(data, rows.threads), binary, Penalties(np.zeros(len(columns))))
+        )
         if found.status == Status.INVALID_INPUT:
             break
         if found.status == Status.SEPARATED and found.separating.any():
-            separating = np.zeros(len(problem.l2))
+            separating = np.zeros(len(problem.penalty.l2))
             separating[columns] = found.separating
             return attempted._replace(status=found.status, separating=separating)
     return None
@@ -95,32 +95,27 @@ def host_problem(inputs: Inputs, options: Options) -> Iterator[Problem]:
         data.x.sum_duplicates()
     if issparse(data.x):  # its products wait for the indices, so float64 costs little
         data = data._replace(x=data.x.astype(np.float64, copy=False))
-    if issparse(data.x) or _is_small(data, options):
+    if issparse(data.x) or is_small(data.x, options):
         data = data.in_float64()
     with host_threads() as threads:
-        yield inputs.problem(HostStorage(data, threads), options)
-
-
-def stays_on_device(inputs: Inputs, options: Options) -> bool:
-    """NumPy reads one CPU device's arrays in place, and small arrays are not worth a GPU."""
-    x = inputs.data.x
-    if not is_jax(x):
-        return False
-    first, *others = x.sharding.device_set
-    return bool(others) or (first.platform != "cpu" and not _is_small(inputs.data, options))
+        yield Problem(HostStorage(data, threads), options, *inputs[1:])
 
 
 def to_host(inputs: Inputs) -> Inputs:
     data = inputs.data.map(lambda part: np.asarray(part) if is_jax(part) else part)
-    rest = [None if part is None else np.asarray(part, np.float64) for part in inputs[1:]]
-    return Inputs(data, *rest)
+    return Inputs(data, *jax.tree.map(lambda part: np.asarray(part, np.float64), inputs[1:]))
 
 
 def _to_device(inputs: Inputs, options: Options) -> Inputs:
-    rest = (None if part is None else part.astype(options.dtype) for part in inputs[1:])
+    rest = jax.tree.map(lambda part: part.astype(options.dtype), inputs[1:])
     return jax.device_put(Inputs(inputs.data.map(np.asarray), *rest))
 
 
-def _is_small(data: Block, options: Options) -> bool:
-    n, d = data.x.shape
-    return is_small(n, math.prod(options.likelihood.shape) * (d + 1))
+def where_data_lie[T](
+    function: Callable[..., T], inputs: Inputs, options: Options, *args: Any
+) -> T:
+    """`function(problem, *args)`, for concrete data."""
+    if stays_on_device(inputs, options):
+        return compiled_task(function, inputs, options, *args)
+    with host_problem(to_host(inputs), options) as problem:
+        return function(problem, *args)

@@ -16,15 +16,15 @@ from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.sparse.linalg import cg
 
-from jaxlogit._model import sums
-from jaxlogit._model.rows import sigmoid
-from jaxlogit._params import Params, SoftmaxParams
-from jaxlogit._route.plan import holds_hessian
+from jaxlogit import model
+from jaxlogit._designs.dense import Dense
+from jaxlogit._limits import holds_hessian
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._problem import Inputs, Options, Solution
 from jaxlogit._run.traced import on_device, solve_traced
 from jaxlogit._solver.factored import diagonal_curvature
 from jaxlogit._solver.linalg import inverse_factor
 from jaxlogit._solver.objective import Objective, build_objective
-from jaxlogit._solver.problem import Inputs, Options, Solution
 from jaxlogit._solver.rank import recentred
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, with_solver_settings
@@ -47,8 +47,7 @@ def _solve_jvp(
     objective = _objective_at(*lax.stop_gradient((inputs, solution)), options)
     theta = objective.from_caller(solution.theta)
 
-    def value(theta: Array, inputs: Inputs) -> Array:
-        return _value(objective, theta, inputs)
+    value = functools.partial(_value, objective)
 
     def score(theta: Array, inputs: Inputs) -> Array:
         return jnp.where(objective.identified, jax.grad(value)(theta, inputs), 0)
@@ -57,16 +56,18 @@ def _solve_jvp(
     leaves, structure = jax.tree.flatten(inputs)
     moves = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
 
-    def value_and_score(moving: dict[int, Array]) -> tuple[Array, Array]:
-        inputs = jax.tree.unflatten(
-            structure, [moving.get(i, leaf) for i, leaf in enumerate(leaves)]
+    def at_moved(moving: dict[int, Array]) -> tuple[Array, Array, Array]:
+        inputs = jax.tree.unflatten(structure, [moving.get(i, x) for i, x in enumerate(leaves)])
+        return (
+            value(theta, inputs),
+            score(theta, inputs),
+            _penalty(objective, inputs).confine(theta),
         )
-        return value(theta, inputs), score(theta, inputs)
 
-    _, (d_value, d_score) = jax.jvp(value_and_score, ({i: leaves[i] for i in moves},), (moves,))
+    _, (d_value, d_score, d_walls) = jax.jvp(at_moved, ({i: leaves[i] for i in moves},), (moves,))
     _, hessian_times = jax.linearize(lambda theta: score(theta, inputs), theta)
     d_theta = -_solve_hessian(objective, lax.stop_gradient(theta), hessian_times, d_score)
-    _, d_theta = jax.jvp(objective.to_caller, (theta,), (d_theta,))
+    _, d_theta = jax.jvp(objective.to_caller, (theta,), (d_theta + d_walls,))
 
     # A term of its own, so that in reverse mode a failure's NaN reaches every input.
     spoil = jnp.where(solution.status == Status.CONVERGED, 0, np.nan).astype(theta.dtype)
@@ -78,7 +79,7 @@ def _solve_jvp(
 
 
 def _objective_at(inputs: Inputs, solution: Solution, options: Options) -> Objective:
-    """The solver's objective about a robust centre, with the terms that sit at 0 held there."""
+    """The solver's objective about a robust centre, with the terms that rest on kinks held there."""
     objective = build_objective(on_device(inputs, options))
     weights = inputs.data.weights
     shared = inputs.data._replace(
@@ -87,11 +88,9 @@ def _objective_at(inputs: Inputs, solution: Solution, options: Options) -> Objec
         offset=None,
     )
     rows = on_device(inputs._replace(data=shared), options).rows
-    model = recentred(objective.replace(rows=rows))[0].model
-    held = objective.per_parameter(jnp.pad(solution.aliased, (1, 0)))
-    if objective.l1 is not None:
-        held |= (objective.l1 > 0) & (solution.theta.ravel() == 0)
-    return objective.replace(model=model, free=objective.free & ~held)
+    predictor = recentred(objective.replace(rows=rows))[0].predictor
+    held = objective.spread(solution.aliased) | objective.penalty.at_kink(solution.theta.ravel())
+    return objective.replace(predictor=predictor, free=objective.free & ~held)
 
 
 @custom_vmap
@@ -105,37 +104,36 @@ def _(size: int, batched: list[bool], weights: Array) -> tuple[Array, bool]:
     return _over_batch(jnp.nanmax(weights, axis=0)), False
 
 
+def _penalty(objective: Objective, inputs: Inputs) -> Penalties:
+    return inputs.penalty.for_solver(objective.spread, 1)
+
+
 def _value(objective: Objective, theta: Array, inputs: Inputs) -> Array:
     """The caller's objective, from the model's own loss, which autodiff can follow to any order."""
-    model, data, terms = objective.model, inputs.data, theta.reshape(objective.shape)
-    coef, intercept = terms[..., 1:], terms[..., 0]
-    rows = sums.Storage(data.x - model.centre, data.y, data.weights, data.offset)
-    params: sums.AnyParams = Params(coef, intercept)
-    if model.class_mask is not None:
+    (x, y, weights, offset), predictor = inputs.data, objective.predictor
+    penalty, X = _penalty(objective, inputs), Dense(x - predictor.centre)
+    theta = penalty.confine(theta)
+    params = objective.family.params.from_theta(theta.reshape(objective.shape))
+    if predictor.class_mask is not None:
         # An absent class needs a probability of 0, but -inf would make its derivatives NaN.
-        params = SoftmaxParams(coef, intercept + jnp.maximum(model.class_mask[:, 0], -1e30))
-    value = sums.loss(params, rows) + (inputs.l2 * coef**2).sum() / 2
-    if inputs.l1 is not None:
-        value += (inputs.l1 * jnp.sign(coef) * coef).sum()
-    if objective.options.firth:
+        params = params._replace(
+            intercept=params.intercept + predictor.class_mask[:, 0].clip(-1e30)
+        )
+
+    def information() -> Array:
+        hessian = model.analytic_hessian(params, X, y, weights=weights, offset=offset)
         both = objective.free[:, None] & objective.free[None, :]
-        information = jnp.where(both, _information(params, rows), jnp.eye(len(theta), dtype=bool))
-        value -= jnp.log(jnp.diagonal(jnp.linalg.cholesky(information))).sum()
-    return value
+        return jnp.where(both, hessian, jnp.eye(len(theta), dtype=bool))
 
-
-def _information(params: sums.AnyParams, rows: sums.Storage) -> Array:
-    """`sums.hessian`, in a form whose derivatives are right at a logit of 0 and a weight of 0."""
-    eta, _, weights = sums.row_inputs(params, rows)
-    design = jnp.pad(rows.X, ((0, 0), (1, 0)), constant_values=1)
-    return (design.T * (weights * sigmoid(eta) * sigmoid(-eta))) @ design
+    loss = model.negative_log_likelihood(params, X, y, weights=weights, offset=offset)
+    return loss + penalty.value(theta) + penalty.of_information(information)
 
 
 def _solve_hessian(objective: Objective, theta: Array, hessian_times: Linear, b: Array) -> Array:
     """Conjugate gradients, in coordinates that whiten the Hessian as far as memory allows."""
     keep, eps = objective.identified, objective.eps
     if holds_hessian(objective.n_logits, objective.shape[-1] - 1):
-        factor = inverse_factor(objective.hessian(theta, rough=False), keep, jitter=30 * eps)
+        factor = inverse_factor(objective.hessian(theta), keep, jitter=30 * eps)
         most_steps = 100
     else:
         curvature = diagonal_curvature(objective, theta)

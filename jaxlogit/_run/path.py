@@ -5,19 +5,20 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxlogit._route.plan import Method
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._problem import Inputs, Options, Problem, Solution
+from jaxlogit._route.place import stays_on_device
+from jaxlogit._route.plan import gains_from_screening
+from jaxlogit._route.route import Method
 from jaxlogit._run.concrete import (
     host_problem,
     solve_concrete,
     solve_on_host,
-    stays_on_device,
     to_host,
 )
-from jaxlogit._run.screening import gains_from_screening
 from jaxlogit._solver.descent import descend
 from jaxlogit._solver.linalg import add_diagonal
 from jaxlogit._solver.minimise import measure_hessian, prover_from, rule_from
-from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
 from jaxlogit._solver.proof import Measured
 from jaxlogit._solver.steps import Proximal
 from jaxlogit._solver.strategy import (
@@ -29,26 +30,22 @@ from jaxlogit._status import Status
 from jaxlogit._xp import Array
 
 
-def solve_path(inputs: Inputs, options: Options, l1s: Array | None, l2s: Array) -> Solution:
-    """Solve for each row of the (G, d) penalties, strongest first. The results are stacked."""
-    l2s = np.asarray(l2s, np.float64)
-    l1s = np.zeros_like(l2s) if l1s is None else np.asarray(l1s, np.float64)
-    penalties = [
-        {"l1": l1 if l1.any() else None, "l2": l2} for l1, l2 in zip(l1s, l2s, strict=True)
-    ]
+def solve_path(inputs: Inputs, options: Options, penalties: list[Penalties]) -> Solution:
+    """Solve for each of the penalties, strongest first. The results are stacked."""
+    penalties = jax.tree.map(lambda values: np.asarray(values, np.float64), penalties)
     solutions: list[Solution] = []
     if stays_on_device(inputs, options):
         for penalty in penalties:
             cast = jax.tree.map(lambda values: values.astype(options.dtype), penalty)
-            init = _next_start(solutions, np.zeros((*options.likelihood.shape, l2s.shape[1] + 1)))
-            member = inputs._replace(init=init.astype(options.dtype), **cast)
+            init = _next_start(solutions, np.zeros((*options.family.shape, len(penalty.l2) + 1)))
+            member = inputs._replace(init=init.astype(options.dtype), penalty=cast)
             solutions.append(solve_concrete(member, options))
     else:
         with host_problem(to_host(inputs), options) as problem:
-            walker = _Walker(problem._replace(**penalties[0]))
+            walker = _Walker(problem._replace(penalty=penalties[0]))
             for penalty in penalties:
                 init = _next_start(solutions, problem.init)
-                solutions.append(walker.solve(problem._replace(init=init, **penalty)))
+                solutions.append(walker.solve(problem._replace(init=init, penalty=penalty)))
     return Solution._make(map(np.stack, zip(*solutions, strict=True)))
 
 
@@ -87,10 +84,14 @@ class _Walker:
         return solution
 
     def _step(self, problem: Problem) -> Solution:
-        objective, plan = self.objective.penalised(problem.l2, problem.l1), self.plan
+        objective, plan = self.objective.penalised(problem.penalty), self.plan
         theta = objective.from_caller(problem.init)
         if self.curvature is None or self.curvature.wasted > plan.refresh_interval / 3:
-            measured = measure_hessian(objective.replace(l2=0 * objective.l2), theta, rough=True)
+            measured = measure_hessian(
+                objective.penalised(problem.penalty._replace(l2=0 * problem.penalty.l2)),
+                theta,
+                quick=True,
+            )
             self.curvature = _Curvature(measured, measured.hessian, 0)
         bare, steering, wasted = self.curvature
 

@@ -1,6 +1,7 @@
 """The traced driver: the whole solver as one JAX program, with its own rule for `vmap`."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,24 +11,29 @@ from jax.custom_batching import custom_vmap
 
 from jaxlogit._float64 import with_float64
 from jaxlogit._mesh import sums_over_rows
-from jaxlogit._solver.pooled import Pool, attempt_from_pool, make_pool, pooled_inputs
-from jaxlogit._solver.problem import Inputs, Options, Problem, Solution, in_float64
+from jaxlogit._problem import Inputs, Options, Problem, Solution, in_float64
+from jaxlogit._route.machine import FAILED_GROUP, is_accelerated
+from jaxlogit._solver.pooled import Pool, make_pool, pooled_inputs, solve_from_pool
 from jaxlogit._solver.strategy import diagnose, solve_well_posed
 from jaxlogit._status import Status
 from jaxlogit._storage.device import device_storage
 from jaxlogit._xp import Array, with_solver_settings
 
-_GROUP_NUMBERS = 2**15  # the data of the failed members that are investigated side by side
-
 
 def on_device(inputs: Inputs, options: Options, members: int = 1) -> Problem:
-    return inputs.problem(device_storage(inputs.data, members), options)
+    accelerated = options.route.accelerated
+    accelerated = is_accelerated(inputs.data.x) if accelerated is None else accelerated
+    return Problem(device_storage(inputs.data, accelerated, members), options, *inputs[1:])
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@jax.jit(static_argnums=(0, 2))
 @with_solver_settings
+def compiled_task[T](function: Callable[..., T], inputs: Inputs, options: Options, *args: Any) -> T:
+    return function(on_device(inputs, options), *args)
+
+
 def attempt_one(inputs: Inputs, options: Options) -> Solution:
-    return solve_well_posed(on_device(inputs, options))
+    return compiled_task(solve_well_posed, inputs, options)
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -52,7 +58,7 @@ def attempt_batch(inputs: Inputs, batched: Inputs, options: Options, pool: Pool 
         problem = on_device(member, options, size)
         if pool is None:
             return solve_well_posed(problem)
-        return attempt_from_pool(problem, pool, bool(batched.data.weights or batched.data.offset))
+        return solve_from_pool(problem, pool, bool(batched.data.weights or batched.data.offset))
 
     return jax.vmap(one, (batch_axes(batched),))(inputs)
 
@@ -85,7 +91,7 @@ def _diagnose_failures(
     """Under plain `vmap`, every member would pay for this, in time and in copies of X."""
     size = len(first.status)
     n, d = inputs.data.x.shape[-2:]
-    group = max(1, min(size, _GROUP_NUMBERS // (n * (d + 1))))
+    group = max(1, min(size, FAILED_GROUP // (n * (d + 1))))
 
     def pending(state: tuple[Solution, Array]) -> Array:
         return state[1].any()

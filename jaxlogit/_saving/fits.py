@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit._families.bernoulli import Bernoulli
+from jaxlogit._families.softmax import Softmax
 from jaxlogit._input import is_traced
-from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._result import Fit
 from jaxlogit._saving.archive import Arrays, Header, newer, require
 from jaxlogit._status import Status
 
-_MODELS: dict[str, Any] = {"binary": Params, "softmax": SoftmaxParams}
+_MODELS: dict[str, Any] = {family.name: family.params for family in (Bernoulli, Softmax)}
 _BY_FIT = ("status", "objective", "n_steps")
 _BY_COLUMN = ("aliased", "l1", "l2")
 
@@ -21,12 +22,13 @@ def store_fit(fit: Fit) -> tuple[Header, Arrays]:
             "`save` cannot run under jit or vmap. Return the Fit, and save it outside."
         )
     header = {
-        "model": next(name for name, kind in _MODELS.items() if isinstance(fit.params, kind)),
+        "model": fit.model.name,
         "has_intercept": bool(fit.has_intercept),
         "firth": bool(fit.firth),
         "names": fit.names,
     }
     arrays = fit.params._asdict() | {name: getattr(fit, name) for name in _BY_FIT + _BY_COLUMN}
+    arrays |= {} if fit.lower is None else {"lower": fit.lower, "upper": fit.upper}
     return {"fit": header}, {name: np.asarray(array) for name, array in arrays.items()}
 
 
@@ -35,9 +37,10 @@ def restore_fit(header: Header, arrays: Arrays) -> Fit:
     if (kind := _MODELS.get(found["model"])) is None:
         raise newer(f"the model {found['model']!r}")
     coef, batch, names = arrays["coef"], arrays["status"].shape, found["names"]
-    require(coef.ndim == len(batch) + 1 + (kind is SoftmaxParams), "coef")
+    require(coef.ndim == len(batch) + 1 + (kind is Softmax.params), "coef")
     require(coef.shape[: len(batch)] == batch and coef.dtype.kind == "f", "coef")
-    shapes = dict.fromkeys(_BY_FIT, batch) | dict.fromkeys(_BY_COLUMN, (*batch, coef.shape[-1]))
+    by_column = _BY_COLUMN + ("lower", "upper") * ("lower" in arrays)
+    shapes = dict.fromkeys(_BY_FIT, batch) | dict.fromkeys(by_column, (*batch, coef.shape[-1]))
     for name, shape in (shapes | {"intercept": coef.shape[:-1]}).items():
         require(arrays[name].shape == shape, name)
     require(np.isin(arrays["status"], list(Status)).all(), "status")

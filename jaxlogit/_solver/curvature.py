@@ -12,6 +12,7 @@ FLOAT32_EPS = float(np.finfo(np.float32).eps)
 
 # Columns that differ by less than this fraction of their size count as equal, even in float64.
 FINEST_RESOLUTION = 1e-13
+FLOOR = (4 * FINEST_RESOLUTION) ** 2  # a ridge of this much of a column's curvature stands for that
 
 
 def data_resolution(objective: Objective) -> float:
@@ -24,11 +25,11 @@ def relative_error(objective: Objective, curvature: Array, variance: Array, eps:
 
     From 1 up, the columns are not clearly independent, and the matrix proves nothing.
     """
-    xp, curvature = objective.xp, curvature.reshape(-1, objective.shape[-1])
-    centre = xp.concatenate([xp.zeros(1, curvature.dtype), objective.model.centre])
-    stored = curvature[:, :1] * (8 * data_resolution(objective) * centre[None, :]) ** 2
-    unpenalised = objective.unpenalised[: len(centre)]
-    floor = curvature.ravel() * max(100 * eps, 1e-10) + (stored * unpenalised).ravel()
+    mass = objective.xp.repeat(curvature[:: objective.shape[-1]], objective.shape[-1])
+    stored = (
+        mass * (8 * data_resolution(objective) * objective.spread(objective.predictor.centre)) ** 2
+    )
+    floor = curvature * max(100 * eps, 1e-10) + stored * objective.unpenalised
     # The sum, not the maximum: a dependence among many columns inflates each of them only a little.
     return floor @ variance
 

@@ -1,8 +1,8 @@
-"""The solver's one loop: a state machine that makes one sweep a turn, with a line search.
+"""The solver's one loop: a state machine that makes one sweep a turn, with Armijo's line search.
 
-A `StepRule` says what each sweep should reduce and where to step next, and guesses how much is left.
-Its guess only decides when a proof is tried: nothing but a `Proof` ends a descent as CONVERGED.
-The same code runs under both drivers of `_xp.loop`.
+A `StepRule` says what each sweep should reduce and where to step next, and guesses how much is
+left. Its guess only decides when a proof is tried: nothing but a `Proof` ends a descent as
+CONVERGED. The same code runs under both drivers of `_xp.loop`.
 """
 
 from collections.abc import Callable
@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from jaxlogit._problem import Target
 from jaxlogit._solver.objective import RUNNING, Objective, Point
-from jaxlogit._solver.target import Proof, Target
+from jaxlogit._solver.proof import Proof
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, choose, if_needed, loop
 
@@ -31,7 +32,7 @@ class Proposal(NamedTuple):
 
 
 class StepRule(Protocol):
-    """A pytree with what is known of the curvature."""
+    """A pytree with what is known of the curvature. Vectors are those of `Objective`."""
 
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Any]:
         """Sweep at `theta`, for the point and whatever else `propose` needs."""
@@ -40,9 +41,6 @@ class StepRule(Protocol):
         self, objective: Objective, target: Target, last: Point, point: Point, extra: Any
     ) -> Proposal:
         """Learn from the accepted move from `last` to `point`, and propose the next."""
-
-    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
-        """The part of `step` that may be taken."""
 
 
 # From the rule, the point and the step that is proposed there.
@@ -86,7 +84,7 @@ def descend(
         _start(objective, rule, theta, budget),
     )
     unswept = (state.status == Status.CONVERGED) & ~state.proved
-    step = xp.where(unswept, _last_step(objective, state), 0)
+    step = xp.where(unswept, _constrained(objective, state, state.step), 0)
     value = state.point.value + slope_along(objective, state.point, step) / 2
     status = xp.where(state.status == RUNNING, Status.NOT_CONVERGED, state.status)
     status = xp.where(state.proved, Status.CONVERGED, status).astype(np.int32)
@@ -100,7 +98,9 @@ def approximate_optimum(
     """A start for another descent, which needs no proof."""
     state = _approach(objective, target, _start(objective, rule, theta, budget), budget)
     arrived = state.status == _ARRIVED
-    return state.point.theta + objective.xp.where(arrived, _last_step(objective, state), 0)
+    return state.point.theta + objective.xp.where(
+        arrived, _constrained(objective, state, state.step), 0
+    )
 
 
 def decrement(objective: Objective, point: Point, step: Array) -> Array:
@@ -131,7 +131,7 @@ def _approach(objective: Objective, target: Target, state: State, budget: Array)
 
 def _advance(objective: Objective, target: Target, state: State) -> State:
     xp, last = objective.xp, state.point
-    step = state.rule.constrain(objective, last.theta, state.length * state.step)
+    step = _constrained(objective, state, state.length * state.step)
     point, extra = state.rule.evaluate(objective, last.theta + step)
     slope, change = slope_along(objective, last, step), point.value - last.value
 
@@ -153,7 +153,7 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
             point=point,
             rule=rule,
             step=step,
-            length=xp.where((length > 0) & (not objective.options.firth), length, 1),
+            length=xp.where((length > 0) & objective.penalty.convex, length, 1),
             status=status,
             n_steps=state.n_steps + 1,
             remaining=remaining.astype(slope.dtype),
@@ -179,7 +179,10 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
 
 def _judge(objective: Objective, prove: Prover, state: State) -> State:
     """If the proof falls short, go on until the guess has shrunk by more than the shortfall."""
-    xp, proof = objective.xp, prove(state.rule, state.point, _last_step(objective, state))
+    xp, proof = (
+        objective.xp,
+        prove(state.rule, state.point, _constrained(objective, state, state.step)),
+    )
     shortfall, n_proofs = proof.shortfall, state.n_proofs + 1
     status = xp.where((shortfall < np.inf) & (n_proofs < _MOST_PROOFS), RUNNING, UNPROVED)
     status = xp.where(shortfall <= 1, Status.CONVERGED, xp.where(proof.precise, status, IMPRECISE))
@@ -190,9 +193,12 @@ def _judge(objective: Objective, prove: Prover, state: State) -> State:
     return state._replace(status=status.astype(np.int32), aim=aim, n_proofs=n_proofs, proved=proved)
 
 
-def _last_step(objective: Objective, state: State) -> Array:
-    return state.rule.constrain(objective, state.point.theta, state.step)
+def _constrained(objective: Objective, state: State, step: Array) -> Array:
+    """Only a rule whose steps ignore the penalty's kinks has `constrain`."""
+    constrain = getattr(state.rule, "constrain", None)
+    return step if constrain is None else constrain(objective, state.point.theta, step)
 
 
 def slope_along(objective: Objective, point: Point, step: Array) -> Array:
-    return point.gradient @ step + objective.lasso_change(point.theta, step)
+    slope, penalty = point.gradient @ step, objective.penalty
+    return slope if penalty.smooth else slope + penalty.change(point.theta, step).sum()

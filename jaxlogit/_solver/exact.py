@@ -1,66 +1,30 @@
-"""The last resort: exact Newton steps, for problems too ill-conditioned for a Gram matrix.
-
-Each Hessian is summed in the basis that whitened the last one, and is only ever held as a root.
-That keeps the steps exact where curvature differs between directions by more than the dtype holds.
-"""
+"""The last resort: exact Newton steps, for problems too ill-conditioned for a Gram matrix."""
 
 from typing import NamedTuple
 
-from jaxlogit._likelihood import softmax
+from jaxlogit._designs.choose import Predictor
+from jaxlogit._problem import NEAR, Target, promised_accuracy
 from jaxlogit._solver import reductions
-from jaxlogit._solver.curvature import FINEST_RESOLUTION
+from jaxlogit._solver.active_set import proximal_step
 from jaxlogit._solver.descent import Proposal, decrement, slope_along
-from jaxlogit._solver.lasso import proximal_step, steepest
-from jaxlogit._solver.linalg import triangular_factors, triangular_inverse
+from jaxlogit._solver.kinks import steepest
 from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.proof import (
+    MOST_CHANGE,
+    Proof,
     gap_as_distance,
     gradient_rounding,
-    lasso_gap,
+    kink_gap,
     logit_rounding,
     on_support,
     shifted,
     tie_tolerance,
 )
-from jaxlogit._solver.rank import refine
-from jaxlogit._solver.target import MOST_CHANGE, NEAR, Proof, Target, promised_accuracy
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import Features, Model
+from jaxlogit._solver.root import Root, whitened_rows, whitened_sums
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, if_needed, loop, namespace
 
 _REFINEMENTS = 4
-
-
-class Root(NamedTuple):
-    """A Hessian H, plus a floor that stands for the rounding of the penalised columns."""
-
-    basis: Array  # upper triangular; `basis @ basis.T` inverts it
-    root: Array | None  # the inverse of `basis`, for an L1 penalty's active sets
-    floor: Array
-    inflation: Array  # of the matrix that `basis` came from; the steps are exact if it is small
-
-    def times(self, vector: Array) -> Array:
-        assert self.root is not None
-        return vector @ self.root.T @ self.root
-
-    def solve(self, objective: Objective, keep: Array, slope: Array, theta: Array) -> Array:
-        factor, whitened, _ = self.whiten(objective, keep, slope, theta)
-        return factor @ whitened
-
-    def whiten(
-        self, objective: Objective, keep: Array, slope: Array, theta: Array
-    ) -> tuple[Array, Array, Array]:
-        """The basis for the parameters in `keep`, `slope` in it, and where the data are flat.
-
-        Along a direction in which columns differ only by their rounding, the likelihood's slope is
-        rounding too. Following it would never end, so there the ridge alone decides.
-        """
-        xp = objective.xp
-        factor = self.basis if self.root is None else triangular_factors(self.root, keep)[1]
-        floor, ridge = xp.stack([self.floor, objective.l2]) @ factor**2
-        whitened, pull = xp.stack([slope, objective.l2 * theta]) @ factor
-        flat = (floor > 1e-8) & (1 - floor - ridge < floor) & ((whitened - pull) ** 2 < 25 * floor)
-        return factor, xp.where(flat, pull, whitened), flat
 
 
 class Exact(NamedTuple):
@@ -77,7 +41,7 @@ class Exact(NamedTuple):
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, Totals]:
         width = 2 * objective.n_logits * len(theta)
         totals = objective.sweep(whitened_sums, theta, self.basis, width=width)
-        if objective.n_logits > 1:
+        if objective.family.shift_invariant:
             # The classes' gradients sum to 0. Their rounding must not favour a shift of all.
             gradient, size = totals["gradient"], totals["magnitude"]
             largest = objective.xp.arange(len(size))[:, None] == size.argmax(axis=0)
@@ -91,20 +55,11 @@ class Exact(NamedTuple):
             objective, target, point, extra, self.measure_hessian(objective, extra)
         )
 
-    def measure_hessian(self, objective: Objective, totals: Totals) -> Root:
-        xp, keep, curvature = objective.xp, objective.identified, totals["diagonal"].ravel()
-        size = xp.where(curvature > 0, curvature, objective.per_parameter(self.scale) ** 2)
-        floor = xp.where(objective.unpenalised, 0, (4 * FINEST_RESOLUTION) ** 2 * size)
-        rows = xp.sqrt(objective.l2 + floor)[:, None] * self.basis
-        basis, inflation = refine(objective, self.basis, totals["hessian"] + rows.T @ rows, keep)
-        root = None if objective.l1 is None else triangular_inverse(basis, keep, left=True)
-        return Root(basis, root, floor, inflation)
-
     def propose_from(
         self, objective: Objective, target: Target, point: Point, totals: Totals, hessian: Root
     ) -> Proposal:
         xp, keep = objective.xp, objective.identified
-        if objective.l1 is None:
+        if objective.penalty.smooth:
             step = -hessian.solve(objective, keep, point.gradient, point.theta)
         else:
             # A root of dependent columns has few digits, so let no zero enter on a part of the
@@ -125,8 +80,8 @@ class Exact(NamedTuple):
             Proof.none(distance),
         )
         # The Hessian changes along a step by at most the fraction that the probabilities do.
-        # Chasing a lasso's last digits would let rounding choose among its zeros.
-        tol = target.tol if objective.l1 is None else max(target.tol, target.accuracy / 100)
+        # Chasing the last digits would let rounding choose among the kinks.
+        tol = target.tol if objective.penalty.smooth else max(target.tol, target.accuracy / 100)
         remaining = xp.maximum(proof.shortfall, distance * proof.change / tol)
         # The last digits are an aim and no promise, so a proof that has stopped improving will do.
         stuck = (proof.distance > self.proof.distance / 2) | (
@@ -147,9 +102,6 @@ class Exact(NamedTuple):
         rule = Exact(self.scale, hessian.basis, proof)
         return Proposal(rule, xp.where(stay, 0, step), xp.where(stay, 0, remaining))
 
-    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
-        return step
-
 
 def _prove(
     objective: Objective,
@@ -160,7 +112,7 @@ def _prove(
     proposed: Array,
 ) -> Proof:
     xp, theta, noise = objective.xp, point.theta, objective.eps * totals["magnitude"].ravel()
-    if objective.l1 is None:
+    if objective.penalty.smooth:
         factor, whitened, flat = hessian.whiten(
             objective, objective.identified, point.gradient, theta
         )
@@ -178,7 +130,7 @@ def _prove(
 
         start = step, hessian.times(step), hessian.basis, keep, xp.int32(0)
         step, image, factor, flat, _ = loop(lambda last: last[-1] < _REFINEMENTS, refined, start)
-        slack = lasso_gap(
+        slack = kink_gap(
             objective, point, proposed, point.gradient + image, _tie_noise(objective, point, totals)
         )
     divergence, change, move, _ = shifted(objective, theta, theta, step)
@@ -208,37 +160,9 @@ def _felt_change(objective: Objective, point: Point, step: Array, hessian: Root)
 
 
 def _largest_change(
-    block: Block, model: Model, theta: Array, step: Array, basis: Array, least: Array
+    block: Block, predictor: Predictor, theta: Array, step: Array, basis: Array, least: Array
 ) -> Totals:
-    xp, likelihood = namespace(block.y), model.likelihood
-    features, eta, whitened, weight = _whitened_rows(block, model, theta, basis)
-    change = abs(likelihood.response(eta, features.times(step))) / likelihood.room(eta)
+    xp, family = namespace(block.y), predictor.family
+    design, eta, whitened, weight = whitened_rows(block, predictor, theta, basis)
+    change = abs(family.response(eta, design.times(step))) / family.room(eta)
     return {"max_change": xp.where(weight * (whitened**2).sum(axis=-1) > least, change, 0).max()}
-
-
-def whitened_sums(block: Block, model: Model, theta: Array, basis: Array) -> Totals:
-    xp, likelihood = namespace(block.y), model.likelihood
-    features, eta, whitened, weight = _whitened_rows(block, model, theta, basis)
-    roots = (xp.sqrt(weight)[..., None] * whitened).reshape(-1, len(basis))
-    residual = model.weighted(block, likelihood.loss_and_residual(eta, block.y)[1])
-    return reductions.gradient_at(block, model, features, eta) | {
-        "hessian": roots.T @ roots,
-        "diagonal": features.squares(model.weighted(block, likelihood.variance(eta))),
-        "magnitude": Features(abs(features.x), None).project(abs(residual)),
-        "max_norm": xp.sqrt(xp.where(weight > 0, (whitened**2).sum(axis=-1), 0).max()),
-    }
-
-
-def _whitened_rows(
-    block: Block, model: Model, theta: Array, basis: Array
-) -> tuple[Features, Array, Array, Array]:
-    """The features, the logits, and the vectors and weights whose outer products sum to H."""
-    xp, z = namespace(block.y), model.features(block).dense()
-    features = Features(z[:, 1:], None)
-    eta = model.logits(block, features, theta)
-    whitened = z @ basis.astype(z.dtype).reshape(*theta.shape, -1)
-    if eta.ndim > 1:
-        # Relative to the likeliest class, so that its own row is exactly 0 and nothing cancels.
-        whitened = whitened - xp.take_along_axis(whitened, eta.argmax(axis=0)[None, :, None], 0)
-        whitened = whitened - (softmax(eta)[..., None] * whitened).sum(axis=0, keepdims=True)
-    return features, eta, whitened, model.weighted(block, model.likelihood.room(eta))

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
 from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import relative_error
@@ -30,7 +29,7 @@ class Factored(NamedTuple):
     active: Array = True  # (K, d): the coefficients that may move
 
     def restricted(self, objective: Objective, active: Array) -> "Factored":
-        """The curvature of these parameters alone, as an L1 penalty holds the others at 0."""
+        """The curvature of these parameters alone, as the others rest on kinks."""
         xp, active = objective.xp, active.reshape(len(self.mass), -1)[:, 1:]
         if self.factors is None:
             return self._replace(active=active)
@@ -77,10 +76,10 @@ class Factored(NamedTuple):
 
 
 def balanced(objective: Objective, vector: Array) -> Array:
-    """Keep out of the flat direction that shifts all classes alike. L1 optima lie along it."""
-    if objective.n_logits == 1:
+    """Keep out of the flat direction that shifts all classes alike. Kinks have optima along it."""
+    if not objective.family.shift_invariant:
         return vector
-    smooth = objective.free if objective.l1 is None else objective.l1 == 0
+    smooth = objective.free if objective.penalty.smooth else ~objective.penalty.kinks()
     return objective.balanced(vector.reshape(objective.shape), smooth).ravel()
 
 
@@ -93,17 +92,19 @@ def diagonal_curvature(objective: Objective, theta: Array, thorough: bool = Fals
     spread = xp.maximum(squares - mass * centre**2, 100 * objective.eps * squares)
     ridge = objective.l2.reshape(len(mass), -1)[:, 1:]
     factors = None
-    if not issparse(objective.rows.data.x):
+    if not objective.rows.sparse:
         middle = (mass * centre).sum(axis=0) / mass.sum()
         pooled = (spread + mass * (centre - middle) ** 2).mean(axis=0)
         n, d = objective.rows.data.x.shape
-        many = thorough and objective.l1 is None  # L1 inverts their core again at every step
+        many = thorough and objective.penalty.smooth  # kinks invert their core again at every step
         rank = min(_MANY_FACTORS, n) if many else min(_FEW_FACTORS, n // 2)
         rank = max(min(rank, _MOST_FACTOR_NUMBERS // d), 1)
         factors = _shared_factors(objective, theta, middle, pooled + ridge[0], rank)
         unexplained = 1 - (factors * factors).sum(axis=1) / xp.where(pooled > 0, pooled, 1)
         spread = spread * xp.maximum(unexplained, objective.eps**0.5)[None, :]
-    spectrum = spread + ridge * (_crowding(objective, spread, ridge) if objective.l1 is None else 1)
+    spectrum = spread + ridge * (
+        _crowding(objective, spread, ridge) if objective.penalty.smooth else 1
+    )
     spectrum = xp.where(spectrum > 0, spectrum, 1)
     mean_squares = totals["diagonal"].reshape(len(mass), -1).sum(axis=0) / mass.sum()
     curvature = Factored(mass, centre, None, spectrum, mean_squares, xp.asarray(True))
@@ -154,7 +155,7 @@ def _crowding(objective: Objective, spread: Array, ridge: Array) -> Array:
 def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
     """Each class's Hessian as a multiple of the mean class's, plus the ridge."""
     xp, width = objective.xp, objective.shape[-1]
-    copied = 0 if issparse(objective.rows.data.x) else width
+    copied = 0 if objective.rows.sparse else width
     totals = objective.sweep(reductions.pooled_curvature, theta, width=copied)
     mass, centre = _class_centres(objective, totals["edge"])
     free = objective.free.reshape(objective.shape).any(axis=0)

@@ -12,9 +12,8 @@ from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 from scipy.linalg import blas, lapack
 
+from jaxlogit._route.machine import ELIMINATION_SIZE
 from jaxlogit._xp import Array, is_jax, namespace
-
-_ELIMINATION_SIZE = 20  # up to here, library calls cost more than the arithmetic
 
 
 def inverse_factor(matrix: Array, keep: Array, jitter: Array | None = None) -> Array:
@@ -28,7 +27,7 @@ def inverse_factor(matrix: Array, keep: Array, jitter: Array | None = None) -> A
     both = keep[:, None] & keep[None, :]
     eye = jnp.eye(len(keep), dtype=matrix.dtype)
     matrix = jnp.where(both, matrix if jitter is None else matrix * (1 + jitter * eye), eye)
-    if len(keep) <= _ELIMINATION_SIZE:
+    if len(keep) <= ELIMINATION_SIZE:
         factor = _by_elimination(matrix)
     else:
         factor = lax.platform_dependent(matrix, cpu=_one_at_a_time, default=_by_library)

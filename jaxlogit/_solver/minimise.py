@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit._route.plan import Method, Plan
+from jaxlogit._problem import Target
+from jaxlogit._route.plan import Plan
+from jaxlogit._route.route import Method
 from jaxlogit._solver.curvature import FLOAT32_EPS, full_curvature
 from jaxlogit._solver.descent import (
     IMPRECISE,
@@ -20,33 +22,32 @@ from jaxlogit._solver.factored import Factored, balanced, diagonal_curvature, kr
 from jaxlogit._solver.forecast import Forecast, coarseness
 from jaxlogit._solver.objective import Objective, Point
 from jaxlogit._solver.penalty_proof import by_penalty
-from jaxlogit._solver.proof import Measured, by_hessian
+from jaxlogit._solver.proof import Measured, Proof, by_hessian
 from jaxlogit._solver.steps import Newton, Proximal, QuasiNewton
 from jaxlogit._solver.stiff import deflated_curvature
-from jaxlogit._solver.target import Proof, Target
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, if_needed, loop
 
 
-def minimise(objective: Objective, plan: Plan, theta: Array, budget: Array, rough: bool) -> Outcome:
-    """Descend on all rows, measuring the curvature again whenever refresh_interval runs out."""
+def minimise(objective: Objective, plan: Plan, theta: Array, budget: Array, quick: bool) -> Outcome:
+    """Descend on all rows, measuring the curvature again now and then."""
     # No factored step shifts all classes alike, so a start must not need one.
     xp, target, theta = objective.xp, plan.target, balanced(objective, theta)
     if plan.method is Method.NEWTON:
         rule = Newton(objective.column_max(), Proof.none(theta))
-        prove = own_proof if objective.l1 is None else by_new_hessian(objective, target)
+        prove = own_proof if objective.penalty.smooth else by_new_hessian(objective, target)
         return descend(objective, target, rule, prove, theta, budget)[0]
 
     def round_(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
         last, setbacks = state
         # A trace cannot change its method in a loop, and leaves this to `diagnose`.
         slow = xp is np and plan.method is Method.DIAGONAL and last.n_steps > 40
-        rule, prove = _measured_rule(objective, plan, last.theta, rough and not slow)
+        rule, prove = _measured_rule(objective, plan, last.theta, quick and not slow)
         # The curvature at the start says little about that at the optimum.
-        refresh_interval = xp.where(
+        interval = xp.where(
             last.n_steps == 0, 5, xp.minimum(plan.refresh_interval, 4 * last.n_steps + 20)
         )
-        steps = xp.minimum(refresh_interval, budget - last.n_steps)
+        steps = xp.minimum(interval, budget - last.n_steps)
         outcome, _ = descend(objective, target, rule, prove, last.theta, steps)
         stuck = (outcome.n_steps == 0) | (outcome.status == IMPRECISE)
         setbacks = (setbacks + (outcome.status == UNPROVED) + 3 * stuck).astype(np.int32)
@@ -69,12 +70,12 @@ def minimise_from_sample(
         # is no use in coming much nearer to it than that.
         loose = 0.4 * (len(theta) * plan.stride) ** 0.5
         rule = rule_from(
-            sample, measure_hessian(sample.sample(plan.scout_stride), theta, rough=True)
+            sample, measure_hessian(sample.sample(plan.scout_stride), theta, quick=True)
         )
         theta = approximate_optimum(
             sample, Target(loose, loose, np.inf), rule, theta, xp.minimum(budget, 20)
         )
-    measured = measure_hessian(sample, theta, rough=True)
+    measured = measure_hessian(sample, theta, quick=True)
     rule = rule_from(objective, measured)
     if isinstance(rule, QuasiNewton):
         budget = xp.where(rule.curvature.full_rank, budget, 0)
@@ -90,13 +91,14 @@ def minimise_from_sample(
     return outcome._replace(theta=xp.where(usable, outcome.theta, start))
 
 
-def measure_hessian(rows: Objective, theta: Array, rough: bool) -> Measured:
-    rough = rough and rows.n_logits == 1 and not rows.options.firth
-    return Measured(rows.hessian(theta, rough), rows, theta, FLOAT32_EPS if rough else rows.eps)
+def measure_hessian(rows: Objective, theta: Array, quick: bool = False) -> Measured:
+    """A quick one is summed in float32, unless classes cancel in it, or the penalty needs it."""
+    float32 = quick and not rows.family.shift_invariant and rows.penalty.convex
+    return Measured(rows.hessian(theta, float32), rows, theta, FLOAT32_EPS if float32 else rows.eps)
 
 
 def rule_from(objective: Objective, measured: Measured) -> StepRule:
-    if objective.l1 is not None:
+    if not objective.penalty.smooth:
         return Proximal(measured.hessian, objective.xp.asarray(measured.eps, objective.null.dtype))
     return QuasiNewton.start(objective, full_curvature(objective, measured.hessian, measured.eps))
 
@@ -115,36 +117,30 @@ def prover_from(objective: Objective, target: Target, measured: Measured) -> Pro
     return prove
 
 
-def needs_hessian(objective: Objective, plan: Plan) -> bool:
-    """Whether a Kronecker curvature steers a fit that may have no penalty to prove it."""
-    all_suspect = len(objective.options.unpenalised_columns) == len(objective.model.centre)
-    return plan.method is Method.KRONECKER and all_suspect
-
-
 def _measured_rule(
-    objective: Objective, plan: Plan, theta: Array, rough: bool
+    objective: Objective, plan: Plan, theta: Array, quick: bool
 ) -> tuple[StepRule, Prover]:
     xp, target = objective.xp, plan.target
     if plan.method is Method.FULL:
-        measured = measure_hessian(objective, theta, rough)
+        measured = measure_hessian(objective, theta, quick)
         prove = prover_from(objective, target, measured)
-        if objective.options.firth:  # its pseudo-counts move with the parameters
+        if not objective.penalty.convex:  # its pseudo-counts move with the parameters
             prove = by_new_hessian(objective, target)
         return rule_from(objective, measured), prove
 
     def prove_by_penalty(rule: Any, point: Point, step: Array) -> Proof:
-        quick = rough and isinstance(rule.curvature, Factored)
-        return by_penalty(objective, target, point, rule.curvature.mean_squares if quick else None)
+        brief = quick and isinstance(rule.curvature, Factored)
+        return by_penalty(objective, target, point, rule.curvature.mean_squares if brief else None)
 
     if plan.method is Method.DIAGONAL:
-        curvature = (diagonal_curvature if rough else deflated_curvature)(objective, theta)
+        curvature = (diagonal_curvature if quick else deflated_curvature)(objective, theta)
         return QuasiNewton.start(objective, curvature), prove_by_penalty
     rule = QuasiNewton.start(objective, kronecker_curvature(objective, theta))
-    if not needs_hessian(objective, plan):
+    if not plan.needs_hessian:
         return rule, prove_by_penalty
 
     rows_a_term = len(objective.rows.data.y) // objective.shape[-1]
-    stride = min(max(rows_a_term // 16, 1), 16) if rough else 1
+    stride = min(max(rows_a_term // 16, 1), 16) if quick else 1
     unpenalised = xp.any(objective.unpenalised.reshape(objective.shape)[:, 1:])
 
     def prove_either(*state: Any) -> Proof:
@@ -158,7 +154,7 @@ def _measured_rule(
 
 def by_new_hessian(objective: Objective, target: Target, stride: int = 1) -> Prover:
     def prove(rule: Any, point: Point, step: Array) -> Proof:
-        measured = measure_hessian(objective.sample(stride), point.theta, rough=False)
+        measured = measure_hessian(objective.sample(stride), point.theta)
         return by_hessian(objective, target, point, measured, proposed=step)
 
     return prove

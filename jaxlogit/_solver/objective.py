@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
+from jaxlogit._designs.choose import Predictor
+from jaxlogit._families.protocol import Family
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._problem import Options, Problem
 from jaxlogit._solver import reductions
-from jaxlogit._solver.linalg import add_diagonal, diagonal, inverse_factor
-from jaxlogit._solver.problem import Options, Problem
+from jaxlogit._solver.linalg import add_diagonal, inverse_factor
 from jaxlogit._status import Status
-from jaxlogit._storage.contract import Reduction, Storage, Totals
-from jaxlogit._storage.features import Model
+from jaxlogit._storage.protocol import Reduction, Storage, Totals
 from jaxlogit._xp import Array
 
 RUNNING = -1  # the solver's own status, besides those of `Status`
@@ -28,22 +29,23 @@ _PROBE_ROWS, _PROBE_NUMBERS = 256, 2**20
 class Point(NamedTuple):
     theta: Array
     value: Array
-    gradient: Array  # of all but the L1 penalty
+    gradient: Array  # of all but the penalties that have kinks
 
 
 @dataclass(frozen=True)
 class Objective:
+    """Vectors have an entry for each parameter: `prod(shape)` of them."""
+
     rows: Storage
     options: Options
-    model: Model
+    predictor: Predictor
     unit: Array  # this objective over the caller's
     free: Array  # which parameters may move
     present: Array  # which classes have a finite intercept
     null: Array  # a start: the intercept-only fit
     rarest_share: Array
     status: Array  # RUNNING, unless the labels alone settle the matter
-    l2: Array = None
-    l1: Array | None = None
+    penalty: Penalties
     boost: float = 1.0  # lets a sample's totals stand for all rows
 
     @property
@@ -51,12 +53,21 @@ class Objective:
         return self.rows.xp
 
     @property
+    def family(self) -> Family:
+        return self.options.family
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return (*self.model.likelihood.shape, len(self.model.centre) + 1)
+        return (*self.family.shape, len(self.predictor.centre) + 1)
 
     @property
     def n_logits(self) -> int:
-        return math.prod(self.model.likelihood.shape)
+        return math.prod(self.family.shape)
+
+    @property
+    def l2(self) -> Array:
+        """What the penalties add to the diagonal of a Hessian."""
+        return self.penalty.l2
 
     @property
     def eps(self) -> float:
@@ -64,13 +75,17 @@ class Objective:
         return float(np.finfo(self.rows.data.y.dtype).eps)
 
     @property
+    def in_float32(self) -> bool:
+        return self.rows.data.y.dtype == np.float32
+
+    @property
     def unpenalised(self) -> Array:
-        return self.l2 == 0 if self.l1 is None else (self.l2 == 0) & (self.l1 == 0)
+        return self.penalty.unpenalised
 
     @property
     def identified(self) -> Array:
-        """`free`, less one class's unpenalised terms: only differences between classes matter."""
-        if self.n_logits == 1:
+        """`free`, less one class's unpenalised terms if only differences between classes matter."""
+        if not self.family.shift_invariant:
             return self.free
         reference = self.xp.arange(self.n_logits) == self.xp.argmax(self.present)
         return self.free & ~(self.unpenalised & self.xp.repeat(reference, self.shape[-1]))
@@ -80,21 +95,21 @@ class Objective:
 
     def per_parameter(self, per_term: Array) -> Array:
         """Repeat a (d + 1,) vector for each class."""
-        return self.xp.broadcast_to(per_term, self.shape).ravel()
+        return self.xp.tile(per_term, self.n_logits) if self.family.shape else per_term
 
-    def penalised(self, l2: Array, l1: Array | None) -> "Objective":
-        """With the caller's (d,) penalties."""
+    def spread(self, per_column: Array, intercept: Any = 0) -> Array:
+        """`per_parameter`, for a (d,) vector."""
+        first = self.xp.full(1, intercept, per_column.dtype)
+        return self.per_parameter(self.xp.concatenate([first, per_column]))
 
-        def spread(penalty: Array) -> Array:
-            zero = self.xp.zeros(1, self.null.dtype)
-            return self.per_parameter(self.xp.concatenate([zero, penalty * self.unit]))
-
-        return self.replace(l2=spread(l2), l1=None if l1 is None else spread(l1))
+    def penalised(self, penalty: Penalties) -> "Objective":
+        """With the caller's penalties."""
+        penalty = penalty.for_solver(self.spread, self.unit)
+        return self.replace(penalty=penalty, null=penalty.confine(self.null))
 
     def without(self, columns: Array) -> "Objective":
         """Hold these columns' coefficients still."""
-        terms = self.xp.concatenate([self.xp.zeros(1, bool), columns])
-        return self.replace(free=self.free & ~self.per_parameter(terms))
+        return self.replace(free=self.free & ~self.spread(columns))
 
     def sample(self, stride: int) -> "Objective":
         if stride == 1:
@@ -105,64 +120,44 @@ class Objective:
     def sweep(self, reduction: Reduction, theta: Array, *args: Any, width: int = 0) -> Totals:
         """Total a reduction at `theta`. `width` counts temporaries besides the logits."""
         theta, width = theta.reshape(self.shape), width + 2 * self.n_logits - 1
-        totals = self.rows.reduce(reduction, self.model, theta, *args, width=width)
+        totals = self.rows.reduce(reduction, self.predictor, theta, *args, width=width)
         return totals if self.boost == 1 else {k: v * self.boost for k, v in totals.items()}
 
     def column_max(self) -> Array:
         """For each parameter, the most that a unit change of it moves any logit."""
-        return self.per_parameter(self.rows.reduce(reductions.column_max, self.model)["max_column"])
+        return self.spread(self.rows.reduce(reductions.column_max, self.predictor)["max_column"], 1)
 
     def evaluate(self, theta: Array) -> Point:
-        if self.options.firth:
-            return self._evaluate_firth(theta)
-        return self.point(theta, self.sweep(reductions.gradient, theta))
+        if self.penalty.convex:
+            return self.point(theta, self.sweep(reductions.gradient, theta))
+        point, hessian = self.evaluate_with_hessian(theta)
+        value, pull = self.penalty.from_information(self, theta, inverse_factor(hessian, self.free))
+        return Point(theta, point.value + value, point.gradient + pull)
 
     def evaluate_with_hessian(self, theta: Array) -> tuple[Point, Array]:
         totals = self.sweep(reductions.gradient_and_hessian, theta, width=len(theta))
         return self.point(theta, totals), add_diagonal(totals["hessian"], self.l2)
 
-    def hessian(self, theta: Array, rough: bool) -> Array:
-        reduction = reductions.float32_hessian if rough else reductions.hessian
+    def hessian(self, theta: Array, float32: bool = False) -> Array:
+        reduction = reductions.float32_hessian if float32 else reductions.hessian
         return add_diagonal(self.sweep(reduction, theta, width=len(theta))["hessian"], self.l2)
 
     def point(self, theta: Array, totals: Totals) -> Point:
         """Add the penalties to a sweep's loss and gradient."""
-        ridge = self.l2 * theta
-        value = totals["loss"] + ridge @ theta / 2 + self.lasso_change(0 * theta, theta)
-        return Point(theta, value, self.xp.where(self.free, totals["gradient"].ravel() + ridge, 0))
-
-    def lasso_change(self, theta: Array, step: Array) -> Array:
-        if self.l1 is None:
-            return 0
-        # Spelt so that a tiny step is not lost in the rounding of theta.
-        xp, moved = self.xp, theta + step
-        change = xp.where(theta * moved > 0, xp.sign(theta) * step, abs(moved) - abs(theta))
-        return self.l1 @ change
-
-    def _evaluate_firth(self, theta: Array) -> Point:
-        xp, (point, hessian) = self.xp, self.evaluate_with_hessian(theta)
-        factor = inverse_factor(hessian, self.free)
-        pivots = xp.where(self.free, diagonal(factor) * xp.sqrt(self.unit), 1)
-        pull = self.sweep(reductions.firth_gradient, theta, factor, width=len(theta))["gradient"]
-        value = point.value + self.unit * xp.log(pivots).sum()
-        return Point(theta, value, point.gradient + self.unit * xp.where(self.free, pull, 0))
+        gradient = self.xp.where(self.free, totals["gradient"].ravel() + self.l2 * theta, 0)
+        return Point(theta, totals["loss"] + self.penalty.value(theta), gradient)
 
     def to_caller(self, theta: Array) -> Array:
         """Undo the centring, and make each unpenalised term sum to 0 over the classes."""
-        xp, theta = self.xp, theta.reshape(self.shape)
-        intercept = theta[..., 0] - theta[..., 1:] @ self.model.centre
-        theta = xp.concatenate([intercept[..., None], theta[..., 1:]], axis=-1)
-        if self.n_logits == 1:
+        xp, theta = self.xp, self._shifted(theta.reshape(self.shape), -1)
+        if not self.family.shift_invariant:
             return theta
-        theta = self.balanced(theta, self.unpenalised)
         absent = ~self.present[:, None] & (xp.arange(self.shape[-1]) == 0)[None, :]
-        return xp.where(absent, -np.inf, theta)
+        return xp.where(absent, -np.inf, self.balanced(theta, self.unpenalised))
 
     def from_caller(self, theta: Array) -> Array:
-        xp = self.xp
-        intercept = theta[..., 0] + theta[..., 1:] @ self.model.centre
-        theta = xp.concatenate([intercept[..., None], theta[..., 1:]], axis=-1).ravel()
-        return xp.where(self.free & xp.isfinite(theta), theta, 0)
+        xp, theta = self.xp, self._shifted(theta, 1).ravel()
+        return self.penalty.confine(xp.where(self.free & xp.isfinite(theta), theta, 0))
 
     def balanced(self, values: Array, where: Array) -> Array:
         """Subtract the mean over classes from the chosen entries of a (K, d + 1) array."""
@@ -170,74 +165,72 @@ class Objective:
         total = self.xp.where(chosen, values, 0).sum(axis=0, keepdims=True)
         return self.xp.where(chosen, values - total / self.present.sum(dtype=values.dtype), values)
 
+    def _shifted(self, theta: Array, sign: int) -> Array:
+        intercept = theta[..., 0] + sign * (theta[..., 1:] @ self.predictor.centre)
+        return self.xp.concatenate([intercept[..., None], theta[..., 1:]], axis=-1)
+
 
 def build_objective(problem: Problem) -> Objective:
     """Survey the labels and weights, and choose a centre. This reads almost none of X."""
-    rows, options = problem.rows, problem.options
-    xp, likelihood = rows.xp, options.likelihood
+    rows, options, penalty = problem.rows, problem.options, problem.penalty
+    xp, family = rows.xp, options.family
     totals, unit = _survey(rows, options)
     classes = totals["classes"]
-    shares = classes / classes.sum()
 
     present = (classes > 0) | (not options.intercept)
-    counts = xp.where(classes > 0, classes, 0.5) if options.firth else classes
-    intercept = xp.log(xp.where(counts > 0, counts, 1))
-    if not likelihood.shape:
-        intercept = intercept[1] - intercept[0]
+    intercept = family.intercept_for(xp.log(xp.where(classes > 0, classes, 0.5)))
     if "offset" in totals:
         intercept = intercept - totals["offset"] / classes.sum()
 
-    penalties = problem.l2 if problem.l1 is None else xp.concatenate([problem.l2, problem.l1])
     valid = (totals["max_invalid"] == 0) & (classes.sum() > 0) & xp.isfinite(intercept).all()
-    valid &= ((penalties >= 0) & (penalties < np.inf)).all()
-    one_class = (present.sum() < 2) & (not options.firth)
+    valid &= penalty.is_valid(family)
+    one_class = (present.sum() < 2) & penalty.convex
     status = xp.where(valid, xp.where(one_class, Status.SEPARATED, RUNNING), Status.INVALID_INPUT)
 
-    model = _centred_model(problem)
-    model = dataclasses.replace(model, weight_unit=unit)
-    shape = (*likelihood.shape, len(problem.l2) + 1)
+    shape, class_mask = (*family.shape, len(penalty.l2) + 1), None
     is_intercept = xp.broadcast_to(xp.arange(shape[-1]) == 0, shape)
     free = ~is_intercept | options.intercept
-    if likelihood.shape:
+    if family.shift_invariant:  # then a class with no rows can be switched off
         free &= present[:, None]
         class_mask = xp.where(present, 0, -np.inf).astype(classes.dtype)[:, None]
-        model = dataclasses.replace(model, class_mask=class_mask)
+    centre, centre_rows = _centre(problem)
 
     return Objective(
         rows,
         options,
-        model,
+        Predictor(family, centre, class_mask, unit, centre_rows),
         unit,
         free=free.ravel(),
         present=present,
         null=xp.where(is_intercept & free, intercept[..., None], 0).ravel(),
-        rarest_share=shares.min(),
+        rarest_share=classes.min() / classes.sum(),
         status=status.astype(np.int32),
-    ).penalised(problem.l2, problem.l1)
+        penalty=penalty,
+    ).penalised(penalty)
 
 
 def _survey(rows: Storage, options: Options) -> tuple[Totals, Array]:
     """The totals of the labels, and the factor that gives the weights their Kish size."""
-    labels, likelihood = rows.columns(np.arange(0)), options.likelihood
+    labels, family = rows.columns(np.arange(0)), options.family
     unit = rows.xp.ones((), np.float64 if rows.xp is np else rows.data.y.dtype)
     if rows.data.weights is not None:  # so that their squares neither overflow nor vanish
         unit = 1 / labels.reduce(reductions.largest_weight)["max_weight"]
-    totals = labels.reduce(reductions.labels, likelihood, unit, width=math.prod(likelihood.shape))
+    totals = labels.reduce(reductions.labels, family, unit, width=math.prod(family.shape))
     return totals, unit * totals["classes"].sum() / totals["squared_weight"]
 
 
-def _centred_model(problem: Problem) -> Model:
-    rows, likelihood = problem.rows, problem.options.likelihood
-    xp, x = rows.xp, rows.data.x
-    if issparse(x) or not problem.options.intercept:
-        return Model(likelihood, xp.zeros_like(problem.l2), centre_rows=xp is not np)
-    probe = rows.sample(len(x) // _PROBE_ROWS if len(x) > 16 * _PROBE_ROWS else 1)
+def _centre(problem: Problem) -> tuple[Array, bool]:
+    """The columns' centre, and whether it is large enough that each row must be shifted by it."""
+    rows, like = problem.rows, problem.penalty.l2
+    xp, n, dtype = rows.xp, len(rows.data.y), rows.data.y.dtype
+    if rows.sparse or not problem.options.intercept:
+        return xp.zeros_like(like), xp is not np
+    probe = rows.sample(n // _PROBE_ROWS if n > 16 * _PROBE_ROWS else 1)
     totals = probe.reduce(reductions.column_sums)
     # Rounded as the sweeps will round it, so that they and `to_caller` agree.
-    centre = (totals["sum"] / totals["count"]).astype(rows.data.y.dtype).astype(problem.l2.dtype)
+    centre = (totals["sum"] / totals["count"]).astype(dtype).astype(like.dtype)
     if xp is not np:
-        return Model(likelihood, centre)
+        return centre, True
     few = probe.data.x[:: 1 + probe.data.x.size // _PROBE_NUMBERS]
-    spread = np.abs(few - centre).mean(axis=0)
-    harmless = 1e3 if rows.data.y.dtype == np.float64 else 4
-    return Model(likelihood, centre, centre_rows=bool((np.abs(centre) > harmless * spread).any()))
+    harmless = (1e3 if dtype == np.float64 else 4) * np.abs(few - centre).mean(axis=0)
+    return centre, bool((np.abs(centre) > harmless).any())

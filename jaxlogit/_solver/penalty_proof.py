@@ -7,15 +7,20 @@ covers them.
 
 import numpy as np
 
-from jaxlogit._solver import reductions
+from jaxlogit._designs.choose import Predictor
+from jaxlogit._problem import Target
 from jaxlogit._solver.curvature import Full
 from jaxlogit._solver.linalg import diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective, Point
-from jaxlogit._solver.proof import divergence_totals, gradient_rounding, l1_slack, logit_rounding
+from jaxlogit._solver.proof import (
+    MOST_CHANGE,
+    Proof,
+    divergence_totals,
+    gradient_rounding,
+    logit_rounding,
+)
 from jaxlogit._solver.stiff import Stiff, stiff_count, stiffest
-from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import Model
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array
 
 
@@ -24,10 +29,11 @@ def by_penalty(
 ) -> Proof:
     """With the terms' `mean_squares`, (d + 1,), it takes two sweeps and seeks no stiff columns."""
     xp, theta = objective.xp, point.theta
-    l1 = 0 * theta if objective.l1 is None else objective.l1
+    left, right = objective.penalty.slopes(theta)
+    resting, slope = left < right, xp.where(left < right, 0, right)
     stiff, curvature = Stiff.intercept(objective), None
     if mean_squares is None:
-        stiff, curvature = _stiff_terms(objective, theta, l1)
+        stiff, curvature = _stiff_terms(objective, theta, resting)
     block, solved, mass = _block_curvature(objective, theta, stiff)
     if curvature is None:
         curvature = (mass[:, None] * mean_squares).ravel()
@@ -35,34 +41,34 @@ def by_penalty(
     def in_block(vector: Array) -> Array:
         return (vector.reshape(len(mass), -1)[:, stiff.terms] @ stiff.basis).ravel()
 
-    step = block.apply(objective, in_block(point.gradient + l1 * xp.sign(theta)))
+    step = block.apply(objective, in_block(point.gradient + slope))
     step = -stiff.scatter(objective, step.reshape(len(mass), -1) @ stiff.basis.T).ravel()
     totals = objective.sweep(_shifted_gradient, theta, step.reshape(objective.shape))
     gradient = xp.where(objective.free, point.gradient + totals["gradient"].ravel(), 0)
-    gradient = xp.where(solved, -l1 * xp.sign(theta) - objective.l2 * step, gradient)
+    gradient = xp.where(solved, -slope - objective.l2 * step, gradient)
     gradient, solved = _with_reference_class(objective, theta, gradient, solved)
 
     noise = gradient_rounding(objective, point, curvature)
     inner = (noise.reshape(len(mass), -1)[:, stiff.terms] ** 2 @ stiff.basis**2).ravel()
     rounding = xp.sqrt(inner @ block.variance) + logit_rounding(objective, point, curvature)
     noise = xp.where(solved, 0, noise)
-    gap, floor = _penalty_gap(objective, point, l1, gradient, noise)
+    gap, floor = _penalty_gap(objective, point, gradient, noise)
     rounding += xp.sqrt(2 * floor)
 
     rows = totals["divergence"] / (1 - xp.minimum(totals["max_change"], MOST_CHANGE))
     distance = xp.sqrt(rows * (1 + block.error) ** 2 + 2 * gap) + rounding
     # A lasso's gap falls only as fast as the gradient, so a fit is far nearer than it shows.
-    allowed = target.allowed(point.value, near=((l1 > 0) & (objective.l2 == 0)).any())
+    allowed = target.allowed(point.value, near=(~objective.unpenalised & (objective.l2 == 0)).any())
     precise = block.full_rank & (rounding < allowed / 2)
     return Proof(distance, totals["max_change"], allowed, precise, safe=xp.asarray(False))
 
 
-def _stiff_terms(objective: Objective, theta: Array, l1: Array) -> tuple[Stiff, Array]:
-    """Every unpenalised column, and the stiffest of those that no L1 penalty holds at 0."""
+def _stiff_terms(objective: Objective, theta: Array, resting: Array) -> tuple[Stiff, Array]:
+    """Every unpenalised column, and the stiffest of those that rest on no kink."""
     width, suspects = objective.shape[-1], len(objective.options.unpenalised_columns)
     count = stiff_count(objective) + (suspects if suspects < width - 1 else 0)
-    eligible = (l1[:width] == 0) | ((theta[:width] != 0) & (objective.n_logits == 1))
-    return stiffest(objective, theta, count, eligible)
+    held = objective.penalty.kinks() if objective.family.shift_invariant else resting
+    return stiffest(objective, theta, count, ~held[:width])
 
 
 def _block_curvature(objective: Objective, theta: Array, stiff: Stiff) -> tuple[Full, Array, Array]:
@@ -74,7 +80,7 @@ def _block_curvature(objective: Objective, theta: Array, stiff: Stiff) -> tuple[
         ridge = stiff.basis.T * objective.l2[stiff.terms] @ stiff.basis
         hessian = hessian + xp.kron(xp.eye(n_logits, dtype=ridge.dtype), ridge)
     keep = objective.free.reshape(n_logits, -1)[:, stiff.terms] & stiff.keep
-    if n_logits > 1:  # only differences between classes matter, so the heaviest keeps still
+    if objective.family.shift_invariant:  # so the heaviest class keeps still
         keep &= (xp.arange(n_logits) != xp.argmax(mass))[:, None]
     factor = inverse_factor(hessian, keep.ravel())
     variance, curvature = inverse_diagonal(factor), diagonal(hessian)
@@ -86,7 +92,7 @@ def _with_reference_class(
     objective: Objective, theta: Array, gradient: Array, solved: Array
 ) -> tuple[Array, Array]:
     """The likelihood's gradient sums to 0 over classes, which settles the one that kept still."""
-    if objective.n_logits == 1:
+    if not objective.family.shift_invariant:
         return gradient, solved
     xp, shape = objective.xp, objective.shape
     ridge, gradient, solved = (a.reshape(shape) for a in (objective.l2 * theta, gradient, solved))
@@ -96,32 +102,38 @@ def _with_reference_class(
 
 
 def _penalty_gap(
-    objective: Objective, point: Point, l1: Array, gradient: Array, noise: Array
+    objective: Objective, point: Point, gradient: Array, noise: Array
 ) -> tuple[Array, Array]:
     """The penalties' part of the gap, and how much rounding may add. `gradient` has the ridge's."""
-    xp, theta, l2 = objective.xp, point.theta, objective.l2
+    xp, penalty, theta, l2 = objective.xp, objective.penalty, point.theta, objective.l2
     pull = gradient - l2 * theta  # the likelihood's alone
-    lasso, binding = (l1 > 0) & (l2 == 0), abs(pull) + noise > l1
-    shrink = xp.where(lasso & binding, xp.maximum(1 - l1 / abs(pull), 0), 0).max()
+    # The slopes of the tangents at the penalty's lowest point, and at any wall that holds theta.
+    lowest = penalty.confine(0 * theta)
+    (left, right), (here_left, here_right) = penalty.slopes(lowest), penalty.slopes(theta)
+    low, high = xp.minimum(left, here_left), xp.maximum(right, here_right)
+    cover, bare = xp.where(pull > 0, -low, high), penalty.kinks() & (l2 == 0)
+    binding = (pull + noise > -low) | (noise - pull > high)
+    shrink = xp.where(bare & (abs(pull) > cover), 1 - cover / abs(pull), 0).max()
     gradient = gradient - shrink * pull
 
-    subgradient = xp.clip(l2 * theta - gradient, -l1, l1)
-    left = xp.where(lasso, 0, gradient + subgradient)
-    gap = l1_slack(l1, theta, subgradient) + xp.where(left == 0, 0, left**2 / (2 * l2))
+    subgradient = xp.clip(l2 * theta - gradient, low, high)
+    rest, above = xp.where(bare, 0, gradient + subgradient), penalty.confine(theta) - lowest
+    slack = above * (xp.where(above > 0, right, xp.where(above < 0, left, 0)) - subgradient)
+    gap = xp.maximum(slack, 0) + xp.where(rest == 0, 0, rest**2 / (2 * l2))
     floor = xp.where(binding & (l2 > 0), noise**2 / (2 * l2), 0).sum()
-    floor += 2 * point.value * xp.where(lasso & binding, noise / l1, 0).max()
+    floor += 2 * point.value * xp.where(bare & binding & (noise > 0), noise / cover, 0).max()
     return gap.sum() + shrink * point.value, xp.where(floor >= 0, floor, np.inf)
 
 
-def _block_hessian(block: Block, model: Model, theta: Array, stiff: Stiff) -> Totals:
-    features = model.features(block)
-    eta = model.logits(block, features, theta)
-    return {"hessian": reductions.hessian_at(block, model, stiff.features(features), eta)}
+def _block_hessian(block: Block, predictor: Predictor, theta: Array, stiff: Stiff) -> Totals:
+    design, eta = predictor.at(block, theta)
+    return {
+        "hessian": predictor.family.hessian(stiff.design(design), eta, predictor.weights(block))
+    }
 
 
-def _shifted_gradient(block: Block, model: Model, theta: Array, step: Array) -> Totals:
-    features = model.features(block)
-    eta = model.logits(block, features, theta)
-    shift = model.likelihood.response(eta, features.times(step))
-    gradient = features.project(model.weighted(block, shift))
-    return divergence_totals(block, model, eta, shift) | {"gradient": gradient}
+def _shifted_gradient(block: Block, predictor: Predictor, theta: Array, step: Array) -> Totals:
+    design, eta = predictor.at(block, theta)
+    shift = predictor.family.response(eta, design.times(step))
+    gradient = design.project(predictor.weighted(block, shift))
+    return divergence_totals(block, predictor, eta, shift) | {"gradient": gradient}

@@ -6,10 +6,14 @@ Under `vmap`, a step of the whole batch is then two matrix products with X.
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogit._route.plan import Method, make_plan
+from jaxlogit._designs.choose import Predictor
+from jaxlogit._problem import Inputs, Problem, Solution, Target
+from jaxlogit._route.plan import shares_curvature
+from jaxlogit._route.route import Method
 from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import FLOAT32_EPS, Full
 from jaxlogit._solver.descent import Prover, descend
@@ -23,22 +27,18 @@ from jaxlogit._solver.pooled_proof import (
     kept_by_resample,
     probed_share,
 )
-from jaxlogit._solver.problem import Inputs, Problem, Solution
-from jaxlogit._solver.proof import Measured, by_hessian
+from jaxlogit._solver.proof import Measured, Proof, by_hessian
 from jaxlogit._solver.steps import Proximal, QuasiNewton
 from jaxlogit._solver.strategy import first_budget, prepare, solve_well_posed, to_solution
-from jaxlogit._solver.target import Proof, Target
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import Model
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, choose, namespace
 
-_LEAST_NUMBERS = 8192
 _MOST_STEPS = 40
 _MOST_SHORTFALL = 100  # beyond it, the probe costs less than the steps that a cheaper proof needs
 
 
 class Pool(NamedTuple):
-    """A rough fit of the pooled data, in the solver's coordinates."""
+    """An approximate fit of the pooled data, in the solver's coordinates."""
 
     centre: Array
     theta: Array
@@ -60,8 +60,8 @@ def pooled_inputs(inputs: Inputs, batched: Inputs) -> Inputs:
         xp = namespace(values)
         return xp.where(xp.isfinite(values) & (values >= low) & (values <= high), values, 0)
 
-    def median(penalty: Array) -> Array:
-        return namespace(penalty).median(clean(penalty), axis=0)
+    def middle(values: Array, varies: bool) -> Array:
+        return namespace(values).sort(values, axis=0)[len(values) // 2] if varies else values
 
     return Inputs(
         Block(
@@ -70,8 +70,7 @@ def pooled_inputs(inputs: Inputs, batched: Inputs) -> Inputs:
             clean(data.weights).mean(axis=0) if flags.weights else data.weights,
             clean(data.offset, low=-np.inf).mean(axis=0) if flags.offset else data.offset,
         ),
-        median(inputs.l2) if batched.l2 else inputs.l2,
-        median(inputs.l1) if batched.l1 else inputs.l1,
+        jax.tree.map(middle, inputs.penalty, batched.penalty),
     )
 
 
@@ -81,11 +80,8 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
     `like` is the pool of similar data with the same X, whose fit will do for these too.
     `resampled` says that members draw their rows from these.
     """
-    (n, d), options = problem.rows.data.x.shape, problem.options
-    # On few rows, members differ too much from the pool, and their own Hessians are cheap.
-    if options.likelihood.shape or options.firth or n * d < _LEAST_NUMBERS:
-        return None
-    if make_plan(problem).method not in (Method.NEWTON, Method.FULL):
+    d, options = len(problem.penalty.l2), problem.options
+    if not shares_curvature(problem):
         return None
     problem = problem._replace(options=dataclasses.replace(options, tol=0.3, max_steps=None))
     objective, _ = prepare(problem)
@@ -98,7 +94,7 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
         safe = is_safe_to_resample(totals["max_leverage"], d + 1)
         radius = objective.xp.where(safe, totals["max_norm"] ** 0.5, np.inf)
     return Pool(
-        objective.model.centre,
+        objective.predictor.centre,
         theta,
         objective.null,
         hessian,
@@ -109,13 +105,15 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
     )
 
 
-def attempt_from_pool(problem: Problem, pool: Pool, own_rows: bool) -> Solution:
-    """`solve_well_posed`, for one member. `own_rows` says that it has its own weights or offsets."""
+def solve_from_pool(problem: Problem, pool: Pool, own_rows: bool) -> Solution:
+    """`solve_well_posed`, for a member. `own_rows` says that it has its own weights or offsets."""
     objective, plan = prepare(problem)
-    objective = objective.replace(model=dataclasses.replace(objective.model, centre=pool.centre))
-    hessian = add_diagonal(pool.hessian, jnp.pad(problem.l2, (1, 0)) * pool.unit)
+    objective = objective.replace(
+        predictor=dataclasses.replace(objective.predictor, centre=pool.centre)
+    )
+    hessian = add_diagonal(pool.hessian, objective.spread(problem.penalty.l2) * pool.unit)
     ratio = _information(objective) / pool.information
-    theta = pool.theta + (objective.null - pool.null)
+    theta = objective.penalty.confine(pool.theta + (objective.null - pool.null))
     if problem.init is not None:
         theta = objective.from_caller(problem.init)
     measured, target = Measured(hessian, objective, pool.theta, FLOAT32_EPS), plan.target
@@ -179,14 +177,14 @@ def _borrowed_proof(
 def _information(objective: Objective) -> Array:
     """The curvature of the intercept-only model, with which the whole Hessian roughly scales."""
     labels, share = objective.rows.columns(np.arange(0)), objective.rarest_share
-    return labels.reduce(_mass, objective.model)["mass"] * share * (1 - share)
+    return labels.reduce(_mass, objective.predictor)["mass"] * share * (1 - share)
 
 
-def _mass(block: Block, model: Model) -> Totals:
-    return {"mass": model.weighted(block, namespace(block.y).ones_like(block.y)).sum()}
+def _mass(block: Block, predictor: Predictor) -> Totals:
+    return {"mass": predictor.weighted(block, namespace(block.y).ones_like(block.y)).sum()}
 
 
-def _leverage(block: Block, model: Model, theta: Array, factor: Array) -> Totals:
-    features, variance = reductions.variances(block, model, theta)
-    norms = (features.times(factor.T) ** 2).sum(axis=0) * block.counted()
+def _leverage(block: Block, predictor: Predictor, theta: Array, factor: Array) -> Totals:
+    design, variance = reductions.variances(block, predictor, theta)
+    norms = (design.times(factor.T) ** 2).sum(axis=0) * block.counted()
     return {"max_leverage": (variance * norms).max(), "max_norm": norms.max()}

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogit._designs.choose import Predictor
+from jaxlogit._problem import Target
 from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import Full
 from jaxlogit._solver.objective import Objective, Point
-from jaxlogit._solver.proof import by_comparison
-from jaxlogit._solver.target import Proof, Target
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import Model
+from jaxlogit._solver.proof import Proof, by_comparison
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, loop
 
 _RISK = 1e-9
@@ -47,9 +47,9 @@ def kept_by_resample(objective: Objective, theta: Array, anchor: Array) -> Array
     return _KEPT * jnp.exp(-objective.sweep(_outward_move, theta, anchor)["max_move"])
 
 
-def _outward_move(block: Block, model: Model, theta: Array, anchor: Array) -> Totals:
-    features = model.features(block)
-    now, then = (abs(model.logits(block, features, at)) for at in (theta, anchor))
+def _outward_move(block: Block, predictor: Predictor, theta: Array, anchor: Array) -> Totals:
+    design = predictor.design(block)
+    now, then = (abs(predictor.with_offset(block, design.times(at))) for at in (theta, anchor))
     return {"max_move": jnp.where(block.counted(), now - then, 0).max(initial=0)}
 
 

@@ -10,14 +10,38 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlogit._designs.choose import Predictor
+from jaxlogit._problem import Target
 from jaxlogit._solver.curvature import Full, full_curvature
 from jaxlogit._solver.objective import Objective, Point
-from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import Model
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, is_jax, namespace
 
+MOST_CHANGE = 0.5  # that a proof may make to a fitted probability, as a fraction of it
 _STALE = 100  # a shortfall beyond which a new Hessian is cheaper than more steps
+
+
+class Proof(NamedTuple):
+    """A point is within `distance` of the optimum, if `change` is at most `MOST_CHANGE`."""
+
+    distance: Array  # with the rounding; not finite if this curvature proves nothing
+    change: Array
+    allowed: Array
+    precise: Array  # false if rounding alone would stand in the way of any better point
+    safe: Array  # whether the last step is known to leave saturated rows saturated
+
+    @staticmethod
+    def none(like: Array) -> "Proof":
+        xp = namespace(like)
+        one = xp.ones((), like.dtype)
+        return Proof(one * np.inf, one, one, xp.asarray(True), xp.asarray(False))
+
+    @property
+    def shortfall(self) -> Array:
+        """About how many times too far the point is. At most 1 if the proof holds."""
+        xp = namespace(self.distance, self.allowed)
+        ratio = xp.maximum(self.distance / self.allowed, self.change / MOST_CHANGE)
+        return xp.where(self.precise & (ratio < np.inf), ratio, np.inf)
 
 
 class Measured(NamedTuple):
@@ -39,10 +63,10 @@ def by_hessian(
     curvature: Full | None = None,
     near: Array = False,
 ) -> Proof:
-    """`proposed` is the rule's step, which shows a lasso's zeros."""
+    """`proposed` is the rule's step, which shows the parameters that rest on kinks."""
     xp, hessian, boost = objective.xp, measured.hessian, measured.rows.boost
     step, pull, keep = 0 * proposed, point.gradient, objective.identified
-    if objective.l1 is not None:
+    if not objective.penalty.smooth:
         keep, step, pull = on_support(objective, point, proposed)
         pull = pull + hessian @ step
     if curvature is None:
@@ -51,10 +75,10 @@ def by_hessian(
 
     noise = gradient_rounding(objective, point, curvature.diagonal)
     slack = 0
-    if objective.l1 is not None:
+    if not objective.penalty.smooth:
         size = xp.sqrt(curvature.diagonal)
         blur = 4 * measured.eps * size * (abs(step) @ size)  # of the product that follows
-        slack = lasso_gap(objective, point, proposed, point.gradient + hessian @ step, noise, blur)
+        slack = kink_gap(objective, point, proposed, point.gradient + hessian @ step, noise, blur)
     divergence, change, move, fall = shifted(measured.rows, point.theta, measured.anchor, step)
     distance = (1 + curvature.error) * gap_as_distance(objective, step, divergence, change, slack)
 
@@ -119,42 +143,42 @@ def shifted(rows: Objective, theta: Array, anchor: Array, step: Array) -> tuple[
     return totals["divergence"] * rows.boost, *largest
 
 
-def _shifted(block: Block, model: Model, theta: Array, anchor: Array, step: Array) -> Totals:
-    features, vectors = model.features(block), (theta, anchor, step)
+def _shifted(
+    block: Block, predictor: Predictor, theta: Array, anchor: Array, step: Array
+) -> Totals:
+    design, vectors = predictor.design(block), (theta, anchor, step)
     if is_jax(block.y):  # under `vmap`, the anchor's product is shared
-        eta, then, move = map(features.times, vectors)
+        eta, then, move = map(design.times, vectors)
     else:
-        products = features.times(np.reshape(vectors, (-1, theta.shape[-1])))
+        products = design.times(np.reshape(vectors, (-1, theta.shape[-1])))
         eta, then, move = products.reshape(3, *theta.shape[:-1], -1)
-    xp, likelihood, counted = namespace(eta), model.likelihood, block.counted()
-    eta, then = model.with_offset(block, eta), model.with_offset(block, then)
-    before = likelihood.room(then)
-    return divergence_totals(block, model, eta, likelihood.response(then, move)) | {
+    xp, family, counted = namespace(eta), predictor.family, block.counted()
+    eta, then = predictor.with_offset(block, eta), predictor.with_offset(block, then)
+    before = family.room(then)
+    return divergence_totals(block, predictor, eta, family.response(then, move)) | {
         "max_move": (abs(move) * counted).max(),
-        "max_fall": xp.where((before > 0) & counted, before / likelihood.room(eta), 0).max(),
+        "max_fall": xp.where((before > 0) & counted, before / family.room(eta), 0).max(),
     }
 
 
-def divergence_totals(block: Block, model: Model, eta: Array, shift: Array) -> Totals:
+def divergence_totals(block: Block, predictor: Predictor, eta: Array, shift: Array) -> Totals:
     """Of `q = p + shift`. A shift of 0 costs nothing, even where p has underflowed."""
     xp, moved = namespace(eta), (shift != 0) & block.counted()
-    relative = xp.where(moved, shift / model.likelihood.room(eta), 0)
+    relative = xp.where(moved, shift / predictor.family.room(eta), 0)
     return {
-        "divergence": model.weighted(block, relative * shift).sum(),
+        "divergence": predictor.weighted(block, relative * shift).sum(),
         "max_change": abs(relative).max(),
     }
 
 
 def on_support(objective: Objective, point: Point, proposed: Array) -> tuple[Array, Array, Array]:
-    """What a lasso's step leaves free; the part of it that makes the zeros; and the slope."""
-    xp, signs = objective.xp, objective.xp.sign(point.theta + proposed)
-    assert objective.l1 is not None
-    zero = (signs == 0) & (objective.l1 > 0)
-    slope = point.gradient + objective.l1 * signs
-    return objective.identified & ~zero, xp.where(zero, -point.theta, 0), slope
+    """What a step leaves off the kinks; the part of it that lands on them; and the slope."""
+    xp, (left, right) = objective.xp, objective.penalty.slopes(point.theta + proposed)
+    slope = point.gradient + xp.where(left < right, 0, right)
+    return objective.identified & (left == right), xp.where(left < right, proposed, 0), slope
 
 
-def lasso_gap(
+def kink_gap(
     objective: Objective,
     point: Point,
     proposed: Array,
@@ -162,34 +186,30 @@ def lasso_gap(
     noise: Array,
     blur: Array = 0,
 ) -> Array:
-    """The L1 penalty's part of the gap. `gradient` is that at q, with the ridge's.
+    """The part of the gap from penalties with kinks. `gradient` is that at q, with the ridge's.
 
-    It is infinite if q pulls on a zero by more than the penalty, and no ridge takes up the excess.
+    It is infinite if q pulls a parameter off its kink, and no ridge takes up the excess.
     """
-    xp, l1, signs = objective.xp, objective.l1, objective.xp.sign(point.theta + proposed)
-    assert l1 is not None
-    zero = (signs == 0) & (l1 > 0) & objective.free
+    xp, (left, right) = objective.xp, objective.penalty.slopes(point.theta + proposed)
     # Duplicate columns tie exactly. Only float64 has the digits to let such a tie pass.
-    margin = blur + (noise if objective.eps > 1e-10 else -tie_tolerance(objective, noise))
-    excess = xp.where(zero, xp.maximum(abs(gradient) + margin - l1, 0), 0)
-    subgradient = xp.where(zero, xp.clip(-gradient, -l1, l1), l1 * signs)
-    absorbed = xp.where(excess > 0, excess**2 / (2 * objective.l2) + excess * abs(point.theta), 0)
-    return (l1_slack(l1, point.theta, subgradient) + absorbed).sum()
-
-
-def l1_slack(l1: Array, theta: Array, subgradient: Array) -> Array:
-    """How far the penalty lies above this tangent. Spelt so that no rounding makes it negative."""
-    return abs(theta) * (l1 - subgradient * namespace(theta).sign(theta))
+    margin = blur + (noise if objective.in_float32 else -tie_tolerance(objective, noise))
+    excess = xp.maximum(xp.maximum(left + gradient, -gradient - right) + margin, 0)
+    excess = xp.where((left < right) & objective.free, excess, 0)
+    absorbed = xp.where(excess > 0, excess**2 / (2 * objective.l2) + excess * abs(proposed), 0)
+    tangent = xp.clip(-gradient, left, right) * proposed
+    return (abs(tangent - objective.penalty.change(point.theta, proposed)) + absorbed).sum()
 
 
 def tie_tolerance(objective: Objective, noise: Array) -> Array:
-    """By how much a zero's gradient may pass its L1 penalty through rounding alone.
+    """By how much the gradient on a kink may pass the penalty's slope through rounding alone.
 
     In a tie, it is a sum of other gradients: those of the other classes, or the other levels.
     """
-    assert objective.l1 is not None
     over_classes = noise.reshape(objective.n_logits, -1).sum(axis=0)
-    return 30 * objective.per_parameter(over_classes) + 1e3 * objective.eps * objective.l1
+    return (
+        30 * objective.per_parameter(over_classes)
+        + 1e3 * objective.eps * objective.penalty.steepness
+    )
 
 
 def gradient_rounding(objective: Objective, point: Point, curvature: Array) -> Array:
@@ -197,11 +217,10 @@ def gradient_rounding(objective: Objective, point: Point, curvature: Array) -> A
 
     That sum is estimated from the Hessian's diagonal, `curvature`. No residual exceeds the loss.
     """
-    xp, model = objective.xp, objective.model
-    if not model.centre_rows:
-        curvature = curvature.reshape(-1, objective.shape[-1])
-        centre = xp.concatenate([xp.zeros(1, curvature.dtype), model.centre])
-        curvature = (curvature + curvature[:, :1] * centre**2).ravel()
+    xp, predictor = objective.xp, objective.predictor
+    if not predictor.centre_rows:
+        mass = xp.repeat(curvature[:: objective.shape[-1]], objective.shape[-1])
+        curvature = curvature + mass * objective.spread(predictor.centre) ** 2
     scale = len(objective.rows.data.y) * xp.minimum(abs(point.value), 1)
     return objective.eps * xp.sqrt(scale) * xp.sqrt(curvature) * objective.free
 

@@ -9,13 +9,12 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
+from jaxlogit._designs.choose import Predictor, as_design
 from jaxlogit._solver.curvature import data_resolution
 from jaxlogit._solver.linalg import add_diagonal, diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import Model
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, loop, namespace
 
 _PROBE_ROWS = 1024
@@ -25,7 +24,7 @@ _MOST_ROUNDS = 6
 def recentred(objective: Objective) -> tuple[Objective, Array]:
     """The objective about a robust centre; and each term's scale."""
     xp, objective = objective.xp, about_medians(objective)
-    totals = objective.rows.reduce(_log_deviations, objective.model, width=objective.shape[-1])
+    totals = objective.rows.reduce(_log_deviations, objective.predictor, width=objective.shape[-1])
     return objective, xp.exp(totals["log"] / xp.maximum(totals["count"], 1))
 
 
@@ -35,30 +34,22 @@ def about_medians(objective: Objective) -> Objective:
     if not objective.options.intercept:
         return objective
     probe = rows.sample(max(len(rows.data.y) // _PROBE_ROWS, 1))
-    sparse = issparse(rows.data.x)
-    centre = probe.reduce(_medians, width=1 if sparse else objective.shape[-1])["max_median"]
+    centre = probe.reduce(_medians, width=1 if rows.sparse else objective.shape[-1])["max_median"]
     centre = xp.where(xp.isfinite(centre), centre, 0)
-    centre_rows = not sparse or bool(centre.any())
-    model = dataclasses.replace(objective.model, centre=centre, centre_rows=centre_rows)
-    return objective.replace(model=model)
+    centre_rows = not rows.sparse or bool(centre.any())
+    predictor = dataclasses.replace(objective.predictor, centre=centre, centre_rows=centre_rows)
+    return objective.replace(predictor=predictor)
 
 
 def _medians(block: Block) -> Totals:
-    if issparse(block.x):  # a column that is mostly empty has a median of 0
-        n, d = block.x.shape
-        filled, medians = np.bincount(block.x.indices, minlength=d) > n / 2, np.zeros(d)
-        medians[filled] = _medians(block._replace(x=block.x[:, filled].toarray()))["max_median"]
-        return {"max_median": medians}
-    xp, counted, x = namespace(block.y), block.counted(), block.x.astype(block.y.dtype)
-    ordered = xp.sort(xp.where(counted[:, None], x, -np.inf), axis=0)
-    return {"max_median": ordered[len(x) - 1 - counted.sum() // 2]}
+    return {"max_median": as_design(block.x, block.y.dtype).medians(block.counted())}
 
 
-def _log_deviations(block: Block, model: Model) -> Totals:
+def _log_deviations(block: Block, predictor: Predictor) -> Totals:
     """The geometric mean of the deviations that are not 0 resists outliers, and suits dummies."""
     xp = namespace(block.y)
-    size = abs(model.features(block).dense())
-    rounding = 4 * np.finfo(size.dtype).eps * abs(model.centre)
+    size = abs(predictor.design(block).dense())
+    rounding = 4 * np.finfo(size.dtype).eps * abs(predictor.centre)
     rounding = xp.concatenate([xp.zeros(1, rounding.dtype), rounding])
     deviates = (size > rounding[None, :]) & block.counted()[:, None]
     return {
@@ -90,12 +81,14 @@ class _Round(NamedTuple):
 
 def aliased_columns(objective: Objective, scale: Array) -> Array:
     """(d,): the unpenalised columns that earlier ones explain, to within the data's rounding."""
-    xp, model = objective.xp, objective.model
-    keep = (objective.free & objective.unpenalised).reshape(-1, len(scale)).any(axis=0)
-    centre = xp.concatenate([xp.zeros(1, scale.dtype), abs(model.centre)])
+    xp, predictor = objective.xp, objective.predictor
+    # A column with a bound has values that no others can stand in for.
+    loose = objective.free & objective.unpenalised & ~objective.penalty.kinks()
+    keep = loose.reshape(-1, len(scale)).any(axis=0)
+    centre = xp.concatenate([xp.zeros(1, scale.dtype), abs(predictor.centre)])
 
     def orthogonalise(last: _Round) -> _Round:
-        totals = objective.rows.reduce(_gram, model, last.basis, scale, width=len(scale))
+        totals = objective.rows.reduce(_gram, predictor, last.basis, scale, width=len(scale))
         norms = xp.sqrt(diagonal(totals["gram"])) * scale
         rounding = 4 * xp.where(norms > 0, norms, scale) + xp.sqrt(totals["mass"]) * centre
         rounding = xp.where(last.number == 0, data_resolution(objective) * rounding, last.rounding)
@@ -114,8 +107,8 @@ def aliased_columns(objective: Objective, scale: Array) -> Array:
     return (((last.rounding[:, None] * last.basis) ** 2).sum(axis=0) > 0.5)[1:]
 
 
-def _gram(block: Block, model: Model, basis: Array, scale: Array) -> Totals:
-    xp, z = namespace(block.y), model.features(block).dense()
+def _gram(block: Block, predictor: Predictor, basis: Array, scale: Array) -> Totals:
+    xp, z = namespace(block.y), predictor.design(block).dense()
     # Rank does not depend on the rows' lengths, so let no row outweigh the others.
     root = xp.where(block.counted(), 1 / (abs(z) / scale[None, :]).max(axis=1), 0).astype(z.dtype)
     rotated = (z * root[:, None]) @ basis.astype(z.dtype)

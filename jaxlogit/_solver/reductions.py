@@ -1,25 +1,26 @@
-"""The sums over rows that a fit is made of. Each is a `Reduction` of the sweep contract."""
+"""The sums over rows that a fit is made of. Each is a `Reduction`, for any storage."""
+
+from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
-from jaxlogit._likelihood import Likelihood, softmax
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import AnyFeatures, Model
+from jaxlogit._designs.choose import Predictor, as_design
+from jaxlogit._families.protocol import Family
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, namespace
+from jaxlogit.model import loss_and_gradient
 
 
 def largest_weight(block: Block) -> Totals:
-    return {"max_weight": block.weighted(namespace(block.y).ones_like(block.y)).max()}
+    return {"max_weight": block.row_weights().max()}
 
 
-def labels(block: Block, likelihood: Likelihood, weight_unit: Array) -> Totals:
+def labels(block: Block, family: Family, weight_unit: Array) -> Totals:
     """What can be known without X."""
-    xp = namespace(block.y)
-    weights = block.weighted(xp.ones_like(block.y)) * weight_unit.astype(block.y.dtype)
-    valid = likelihood.is_label(block.y) & (weights >= 0) & (weights < np.inf)
+    weights = block.row_weights() * weight_unit.astype(block.y.dtype)
+    valid = family.is_label(block.y) & (weights >= 0) & (weights < np.inf)
     totals = {
-        "classes": (likelihood.class_shares(block.y) * weights).sum(axis=1),
+        "classes": (family.class_shares(block.y) * weights).sum(axis=1),
         "squared_weight": (weights * weights).sum(),
         "max_invalid": (~valid.all()).astype(weights.dtype),
     }
@@ -29,8 +30,13 @@ def labels(block: Block, likelihood: Likelihood, weight_unit: Array) -> Totals:
 
 
 def non_finite(block: Block) -> Totals:
-    values = block.x.data if issparse(block.x) else block.x
-    return {"max_invalid": (~namespace(block.y).isfinite(values).all()).astype(block.y.dtype)}
+    """0 times NaN or inf is NaN."""
+    sums = (
+        as_design(block.x, block.y.dtype)
+        .map(lambda x: 0 * x)
+        .project(namespace(block.y).ones_like(block.y))
+    )
+    return {"max_invalid": namespace(sums).isnan(sums[1:]).any().astype(block.y.dtype)}
 
 
 def column_sums(block: Block) -> Totals:
@@ -39,95 +45,67 @@ def column_sums(block: Block) -> Totals:
     return {"sum": x.sum(axis=0), "count": namespace(x).ones_like(x, shape=len(x)).sum()}
 
 
-def column_max(block: Block, model: Model) -> Totals:
-    return {"max_column": model.features(block).column_max()}
+def column_max(block: Block, predictor: Predictor) -> Totals:
+    return {"max_column": predictor.design(block).column_max()}
 
 
-def gradient(block: Block, model: Model, theta: Array) -> Totals:
+def gradient(block: Block, predictor: Predictor, theta: Array) -> Totals:
     """The negative log-likelihood and its gradient."""
-    features = model.features(block)
-    return gradient_at(block, model, features, model.logits(block, features, theta))
+    return gradient_at(block, predictor, *predictor.at(block, theta))
 
 
-def gradient_at(block: Block, model: Model, features: AnyFeatures, eta: Array) -> Totals:
-    loss, residual = model.likelihood.loss_and_residual(eta, block.y)
-    if model.class_mask is not None:  # a row of weight 0 may have an absent class, of infinite loss
+def gradient_at(block: Block, predictor: Predictor, design: Any, eta: Array) -> Totals:
+    weights = predictor.weights(block)
+    loss, gradient = loss_and_gradient(predictor.family, design, eta, block.y, weights)
+    if predictor.class_mask is not None:  # a row of weight 0 may have an absent class
         loss = namespace(loss).where(block.counted(), loss, 0)
-    return {
-        "loss": model.weighted(block, loss).sum(),
-        "gradient": features.project(model.weighted(block, residual)),
-    }
+    return {"loss": (loss if weights is None else weights * loss).sum(), "gradient": gradient}
 
 
-def gradient_and_hessian(block: Block, model: Model, theta: Array) -> Totals:
-    features = model.features(block)
-    eta = model.logits(block, features, theta)
-    hessian = hessian_at(block, model, features, eta, rough=False)
-    return gradient_at(block, model, features, eta) | {"hessian": hessian}
+def gradient_and_hessian(block: Block, predictor: Predictor, theta: Array) -> Totals:
+    design, eta = predictor.at(block, theta)
+    hessian = predictor.family.hessian(design, eta, predictor.weights(block))
+    return gradient_at(block, predictor, design, eta) | {"hessian": hessian}
 
 
-def hessian(block: Block, model: Model, theta: Array, rough: bool = False) -> Totals:
-    """The Hessian of the negative log-likelihood with respect to `theta.ravel()`."""
-    features = model.features(block)
-    eta = model.logits(block, features, theta)
-    return {"hessian": hessian_at(block, model, features, eta, rough)}
+def hessian(block: Block, predictor: Predictor, theta: Array, float32: bool = False) -> Totals:
+    """Of the negative log-likelihood, by `theta.ravel()`."""
+    design, eta = predictor.at(block, theta)
+    return {"hessian": predictor.family.hessian(design, eta, predictor.weights(block), float32)}
 
 
-def float32_hessian(block: Block, model: Model, theta: Array) -> Totals:
-    return hessian(block, model, theta, rough=True)
+def float32_hessian(block: Block, predictor: Predictor, theta: Array) -> Totals:
+    return hessian(block, predictor, theta, float32=True)
 
 
-def hessian_at(
-    block: Block, model: Model, features: AnyFeatures, eta: Array, rough: bool = False
-) -> Array:
-    variance = model.weighted(block, model.likelihood.variance(eta))
-    if eta.ndim == 1:
-        return features.gram(variance, rough)
-    xp, z = namespace(eta), features.dense()
-    (n_classes, n), width = eta.shape, z.shape[1]
-    root = softmax(eta) * xp.sqrt(model.weighted(block, xp.ones_like(block.y)))
-    spread = (root.T[:, :, None] * z[:, None, :]).reshape(n, -1)
-    between = -(spread.T @ spread).reshape(n_classes, width, n_classes, width)
-    within = (variance[:, None, :] * z.T[None]) @ z
-    same_class = xp.eye(n_classes, dtype=bool)[:, None, :, None]
-    return xp.where(same_class, within[:, :, None, :], between).reshape(n_classes * width, -1)
+def hessian_times(block: Block, predictor: Predictor, theta: Array, vector: Array) -> Totals:
+    design, eta = predictor.at(block, theta)
+    shift = predictor.family.response(eta, design.times(vector))
+    return {"product": design.project(predictor.weighted(block, shift))}
 
 
-def hessian_times(block: Block, model: Model, theta: Array, vector: Array) -> Totals:
-    features = model.features(block)
-    shift = model.likelihood.response(model.logits(block, features, theta), features.times(vector))
-    return {"product": features.project(model.weighted(block, shift))}
-
-
-def diagonal_curvature(block: Block, model: Model, theta: Array) -> Totals:
+def diagonal_curvature(block: Block, predictor: Predictor, theta: Array) -> Totals:
     """For each class, the Hessian's intercept row and its diagonal."""
-    features, variance = variances(block, model, theta)
-    return {"edge": features.project(variance), "diagonal": features.squares(variance)}
+    design, variance = variances(block, predictor, theta)
+    return {"edge": design.project(variance), "diagonal": design.squares(variance)}
 
 
-def pooled_curvature(block: Block, model: Model, theta: Array) -> Totals:
+def pooled_curvature(block: Block, predictor: Predictor, theta: Array) -> Totals:
     """For each class, the Hessian's intercept row; and the sum of the classes' own Hessians."""
-    features, variance = variances(block, model, theta)
-    return {"edge": features.project(variance), "gram": features.gram(variance.sum(axis=0))}
+    design, variance = variances(block, predictor, theta)
+    return {"edge": design.project(variance), "gram": design.gram(over_classes(variance))}
 
 
-def pooled_product(block: Block, model: Model, theta: Array, vectors: Array) -> Totals:
+def pooled_product(block: Block, predictor: Predictor, theta: Array, vectors: Array) -> Totals:
     """The sum of the classes' own Hessians, times each row of `vectors`."""
-    features, variance = variances(block, model, theta)
-    pooled = variance if variance.ndim == 1 else variance.sum(axis=0)
-    return {"product": features.project(pooled * features.times(vectors))}
+    design, variance = variances(block, predictor, theta)
+    return {"product": design.project(over_classes(variance) * design.times(vectors))}
 
 
-def variances(block: Block, model: Model, theta: Array) -> tuple[AnyFeatures, Array]:
-    features = model.features(block)
-    eta = model.logits(block, features, theta)
-    return features, model.weighted(block, model.likelihood.variance(eta))
+def variances(block: Block, predictor: Predictor, theta: Array) -> tuple[Any, Array]:
+    design, eta = predictor.at(block, theta)
+    return design, predictor.weighted(block, predictor.family.variance(eta))
 
 
-def firth_gradient(block: Block, model: Model, theta: Array, factor: Array) -> Totals:
-    """The gradient of `-log det(H) / 2`, where `factor @ factor.T` is the inverse of H."""
-    xp, features = namespace(block.y), model.features(block)
-    eta = model.logits(block, features, theta)
-    whitened = features.dense() @ factor.astype(eta.dtype)
-    leverage = model.weighted(block, model.likelihood.variance(eta)) * (whitened**2).sum(axis=1)
-    return {"gradient": features.project(leverage * xp.tanh(eta / 2) / 2)}
+def over_classes(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1]).sum(axis=0)

@@ -1,4 +1,4 @@
-"""The wary rule: exact Newton steps that prove either an optimum or separation.
+"""Exact Newton steps that prove either an optimum or separation.
 
 If an exact Newton step shifts no row's logits by 1 or more against a label that the row lacks, the
 linearised probabilities stay positive and solve the score equations, so an optimum exists
@@ -10,15 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit._likelihood import softmax
+from jaxlogit._designs.choose import Predictor
+from jaxlogit._designs.dense import Dense
+from jaxlogit._families.softmax import softmax
+from jaxlogit._problem import Target
 from jaxlogit._solver.descent import Proposal
 from jaxlogit._solver.exact import Exact
 from jaxlogit._solver.linalg import inverse_diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, Point
-from jaxlogit._solver.target import Proof, Target
+from jaxlogit._solver.proof import Proof
+from jaxlogit._solver.root import Root
 from jaxlogit._status import Status
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import Features, Model
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, if_needed, namespace
 
 
@@ -45,7 +48,7 @@ class CertifiedNewton(NamedTuple):
         self, objective: Objective, target: Target, last: Point, point: Point, extra: Totals
     ) -> Proposal:
         xp, eps, before = objective.xp, objective.eps, self.exact.basis
-        hessian = self.exact.measure_hessian(objective, extra)
+        hessian = Root.of(objective, extra, before, self.exact.scale)
         exact, step, remaining, _ = self.exact.propose_from(
             objective, target, point, extra, hessian
         )
@@ -60,9 +63,6 @@ class CertifiedNewton(NamedTuple):
         suspect = xp.where(margins.likely, margins.direction, self.suspect)
         rule = CertifiedNewton(exact, xp.where(exists, 0, suspect))  # type: ignore[arg-type]
         return Proposal(rule, step, xp.where(exists, remaining, np.inf), status)
-
-    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
-        return step
 
 
 def _blur(
@@ -83,11 +83,11 @@ def _blur(
     return if_needed(matters & (bound > 0.1), row_by_row, bound)
 
 
-def _longest_move(block: Block, model: Model, theta: Array, responses: Array) -> Totals:
-    xp, z = namespace(block.y), model.features(block).dense()
-    eta = model.logits(block, Features(z[:, 1:], None), theta)
+def _longest_move(block: Block, predictor: Predictor, theta: Array, responses: Array) -> Totals:
+    xp, z = namespace(block.y), predictor.design(block).dense()
+    eta = predictor.with_offset(block, Dense(z[:, 1:]).times(theta))
     moves = z @ responses.astype(z.dtype).reshape(*theta.shape, -1)
-    felt = model.weighted(block, model.likelihood.variance(eta)) > 0
+    felt = predictor.weighted(block, predictor.family.variance(eta)) > 0
     return {"max_move": 2 * xp.sqrt(xp.where(felt, (moves**2).sum(axis=-1), 0).max())}
 
 
@@ -100,8 +100,9 @@ class Margins(NamedTuple):
 
 def _examine(objective: Objective, theta: Array, step: Array, scale: Array) -> Margins:
     xp, scales = objective.xp, objective.per_parameter(scale)
-    # A penalised coefficient cannot run away.
-    directions = xp.where(objective.unpenalised[None, :], xp.stack([step, theta]), 0)
+    # A coefficient cannot run away against a penalty, or through a wall.
+    directions, (down, up) = xp.stack([step, theta]), xp.isinf(objective.penalty.reach(theta))
+    directions = xp.where(objective.unpenalised & xp.where(directions < 0, down, up), directions, 0)
     lengths = abs(directions * scales[None, :]).max(axis=1, keepdims=True)
     directions = directions / xp.where(lengths > 0, lengths, 1)
     stacked = xp.concatenate([step[None], directions]).reshape(3, *objective.shape)
@@ -115,14 +116,16 @@ def _examine(objective: Objective, theta: Array, step: Array, scale: Array) -> M
     return Margins(totals["max_shift"], directions[best] * scales, likely.any(), proven.any())
 
 
-def _margins(block: Block, model: Model, theta: Array, moves: Array, scale: Array) -> Totals:
+def _margins(
+    block: Block, predictor: Predictor, theta: Array, moves: Array, scale: Array
+) -> Totals:
     """`moves` stacks the Newton step and the directions to test."""
-    xp, likelihood = namespace(block.y), model.likelihood
-    z = model.features(block).dense()
-    features = Features(z[:, 1:], None)
-    eta = likelihood.class_logits(model.logits(block, features, theta))
-    shares, counted = likelihood.class_shares(block.y), block.counted()
-    step, *directions = (likelihood.class_logits(features.times(move)) for move in moves)
+    xp, family = namespace(block.y), predictor.family
+    z = predictor.design(block).dense()
+    design = Dense(z[:, 1:])
+    eta = family.class_logits(predictor.with_offset(block, design.times(theta)))
+    shares, counted = family.class_shares(block.y), block.counted()
+    step, *directions = (family.class_logits(design.times(move)) for move in moves)
 
     def largest(values: Array) -> Array:
         return xp.where(eta > -np.inf, values, -np.inf).max(axis=0)

@@ -1,4 +1,4 @@
-"""The optimistic step rules: Newton, quasi-Newton and proximal steps.
+"""The quick step rules: Newton, quasi-Newton and proximal steps.
 
 None of them can diagnose a problem. Each gives up where its curvature is in doubt.
 """
@@ -7,17 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlogit._problem import Target
+from jaxlogit._solver.active_set import Gram, proximal_step
 from jaxlogit._solver.curvature import Full, full_curvature
 from jaxlogit._solver.descent import IMPRECISE, Proposal, decrement
 from jaxlogit._solver.factored import Factored
 from jaxlogit._solver.forecast import Forecast
-from jaxlogit._solver.lasso import Gram, proximal_step, steepest, stop_at_zero
+from jaxlogit._solver.kinks import (
+    into_orthant,
+    movable_parameters,
+    steepest,
+    stop_at_kinks,
+    to_medians,
+)
 from jaxlogit._solver.linalg import diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, Point
-from jaxlogit._solver.orthant import into_orthant, movable_parameters, to_medians
-from jaxlogit._solver.proof import by_comparison
+from jaxlogit._solver.proof import MOST_CHANGE, Proof, by_comparison
 from jaxlogit._solver.stiff import Deflated
-from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
 from jaxlogit._xp import Array, choose
 
 _MEMORY = 12
@@ -37,7 +43,7 @@ class Newton(NamedTuple):
         self, objective: Objective, target: Target, last: Point, point: Point, extra: Array
     ) -> Proposal:
         xp = objective.xp
-        if objective.l1 is not None:
+        if not objective.penalty.smooth:
             step, remaining = _proximal(objective, target, point, Gram(extra, objective.eps))
             return Proposal(self, step, remaining)
 
@@ -53,20 +59,18 @@ class Newton(NamedTuple):
             lambda: by_comparison(objective, target, point, curvature, change),
             lambda: self.proof,
         )
-        if objective.n_logits == 1:
-            step = step * _stretch(objective, point, distance)
+        step = step * _stretch(objective, point, distance)
         return Proposal(
             Newton(self.column_max, proof), step, remaining, _status(objective, curvature)
         )
-
-    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
-        return step
 
 
 def _stretch(objective: Objective, point: Point, distance: Array) -> Array:
     """The first step from the null model falls short. For two Gaussian classes, it is 1 - R^2 of
     the way to the optimum, and the squared decrement is R^2 times the number of rows.
     """
+    if objective.family.shift_invariant:
+        return 1
     xp, r_squared = objective.xp, distance**2 / len(objective.rows.data.y)
     # With a rare label, that step already overshoots.
     first = (point.theta == objective.null).all() & (objective.rarest_share > 0.2)
@@ -95,7 +99,7 @@ class Memory(NamedTuple):
 
 
 class QuasiNewton(NamedTuple):
-    """L-BFGS on top of a measured curvature. With an L1 penalty, it keeps to one orthant."""
+    """L-BFGS on top of a measured curvature. Where the penalty has kinks, it is OWL-QN."""
 
     curvature: Full | Factored | Deflated
     memory: Memory
@@ -122,7 +126,7 @@ class QuasiNewton(NamedTuple):
         xp, slope = objective.xp, steepest(objective, point.theta, point.gradient)
 
         curvature, movable = self.curvature, None
-        if objective.l1 is not None and not isinstance(curvature, Full):
+        if not objective.penalty.smooth and not isinstance(curvature, Full):
             movable = movable_parameters(objective, point.theta, slope)
             curvature = curvature.restricted(objective, movable)
 
@@ -150,7 +154,7 @@ class QuasiNewton(NamedTuple):
         return Proposal(rule, step, remaining, _status(objective, self.curvature))
 
     def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
-        return to_medians(objective, theta, stop_at_zero(objective, theta, step))
+        return to_medians(objective, theta, stop_at_kinks(objective, theta, step))
 
     def _remaining(
         self, objective: Objective, target: Target, point: Point, step: Array, distance: Array
@@ -163,7 +167,7 @@ class QuasiNewton(NamedTuple):
             floor = objective.eps * (20 * len(step) ** 0.5 + 4 * len(objective.rows.data.y) ** 0.5)
             floor = floor * xp.minimum(abs(point.value), 1) ** 0.5
             remaining = distance / xp.maximum(allowed / _looseness(objective), floor)
-            if isinstance(curvature, Factored) and objective.l1 is None:
+            if isinstance(curvature, Factored) and objective.penalty.smooth:
                 guess = curvature.ridge_distance(objective, point.gradient)
                 remaining = xp.minimum(remaining, _MARGIN * guess / allowed)
             return None, remaining
@@ -176,11 +180,11 @@ class QuasiNewton(NamedTuple):
 
 def _looseness(objective: Objective) -> float:
     """A first guess at a proof's distance over a factored curvature's. The proof corrects it."""
-    return 1e3 if objective.l1 is None else 300
+    return 1e3 if objective.penalty.smooth else 300
 
 
 class Proximal(NamedTuple):
-    """L1 steps on a measured Hessian, which BFGS updates keep current."""
+    """Active-set steps on a measured Hessian, which BFGS updates keep current."""
 
     hessian: Array
     eps: Array  # the rounding of its sums
@@ -206,9 +210,6 @@ class Proximal(NamedTuple):
         hessian = choose(informative, learn, lambda: self.hessian)
         step, remaining = _proximal(objective, target, point, Gram(hessian, self.eps))
         return Proposal(Proximal(hessian, self.eps), step, remaining)
-
-    def constrain(self, objective: Objective, theta: Array, step: Array) -> Array:
-        return step
 
 
 def _proximal(

@@ -4,18 +4,19 @@ A column is stiff if its curvature dwarfs its ridge, as that of a timestamp amon
 Two stiff columns can leave a flat direction that neither a diagonal nor the ridge can measure.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlogit._designs.choose import Predictor
+from jaxlogit._designs.dense import Dense
 from jaxlogit._solver import reductions
-from jaxlogit._solver.curvature import FINEST_RESOLUTION
+from jaxlogit._solver.curvature import FLOOR
 from jaxlogit._solver.factored import Factored, balanced, diagonal_curvature
 from jaxlogit._solver.linalg import triangular_factors
 from jaxlogit._solver.objective import Objective
 from jaxlogit._solver.rank import refine
-from jaxlogit._storage.contract import Block, Totals
-from jaxlogit._storage.features import AnyFeatures, Features, Model
+from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, loop, namespace
 
 _STIFF_COLUMNS, _MOST_STIFF_TERMS = 16, 1024
@@ -35,9 +36,9 @@ class Stiff(NamedTuple):
         keep = xp.asarray([objective.options.intercept])
         return Stiff(xp.zeros(1, np.int32), keep, xp.ones((1, 1), objective.null.dtype))
 
-    def features(self, features: AnyFeatures) -> Features:
-        z = features.take(self.terms)
-        return Features(z @ self.basis[:, 1:].astype(z.dtype), None)
+    def design(self, design: Any) -> Dense:
+        z = design.take(self.terms[1:] - 1).dense()
+        return Dense(z @ self.basis[:, 1:].astype(z.dtype))
 
     def scatter(self, objective: Objective, values: Array) -> Array:
         """From (..., k + 1) to (..., d + 1)."""
@@ -56,12 +57,12 @@ def stiffest(
     xp, width = objective.xp, objective.shape[-1]
     curvature = objective.sweep(reductions.diagonal_curvature, theta)["diagonal"]
     pooled, ridge = curvature.reshape(-1, width).sum(axis=0), objective.l2[:width]
-    penalty = ridge if objective.l1 is None else ridge + objective.l1[:width] ** 2
+    penalty = (objective.l2 + objective.penalty.steepness**2)[:width]
     usable = objective.free.reshape(-1, width).any(axis=0) & eligible & (pooled > 0)
     order = xp.argsort(xp.where(usable, penalty / pooled, np.inf)[1:], stable=True)[:count]
     terms = xp.concatenate([xp.zeros(1, np.int32), order.astype(np.int32) + 1])
     keep, eye = usable[terms], xp.eye(len(terms), dtype=theta.dtype)
-    root = xp.sqrt(objective.n_logits * ridge + (4 * FINEST_RESOLUTION) ** 2 * pooled)[terms]
+    root = xp.sqrt(objective.n_logits * ridge + FLOOR * pooled)[terms]
 
     def orthogonalise(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         basis, _, rounds = state
@@ -78,9 +79,9 @@ def stiffest(
     return Stiff(terms, keep, basis), curvature.ravel()
 
 
-def _pooled_gram(block: Block, model: Model, theta: Array, stiff: Stiff) -> Totals:
-    features, variance = reductions.variances(block, model, theta)
-    return {"gram": stiff.features(features).gram(variance.reshape(-1, len(block.y)).sum(axis=0))}
+def _pooled_gram(block: Block, predictor: Predictor, theta: Array, stiff: Stiff) -> Totals:
+    design, variance = reductions.variances(block, predictor, theta)
+    return {"gram": stiff.design(design).gram(reductions.over_classes(variance))}
 
 
 class Deflated(NamedTuple):
@@ -153,9 +154,9 @@ def deflated_curvature(objective: Objective, theta: Array) -> Deflated:
     return deflated.restricted(objective, objective.free)._replace(rest=rest)
 
 
-def _cross(block: Block, model: Model, theta: Array, stiff: Stiff) -> Totals:
-    features, variance = reductions.variances(block, model, theta)
-    xp, z = namespace(variance), stiff.features(features).dense()
+def _cross(block: Block, predictor: Predictor, theta: Array, stiff: Stiff) -> Totals:
+    design, variance = reductions.variances(block, predictor, theta)
+    xp, z = namespace(variance), stiff.design(design).dense()
     weighted = variance.reshape(-1, 1, len(z)) * z.T[None]
-    cross = features.project(weighted.reshape(-1, len(z)))
+    cross = design.project(weighted.reshape(-1, len(z)))
     return {"gram": weighted @ z, "cross": xp.reshape(cross, (*weighted.shape[:2], -1))}

@@ -1,8 +1,8 @@
 """The order in which the methods are tried.
 
-`solve_well_posed` is quick, and converges only where the problem is plainly well posed. Whatever it leaves
-goes to `diagnose`, which finds dependent columns, proves separation, and solves ill-conditioned
-problems. Drivers run the two apart and the second in float64, so most fits never pay for it.
+`solve_well_posed` is quick, and converges only where the problem is plainly that. Whatever it
+leaves goes to `diagnose`, which finds dependent columns, proves separation, and solves
+ill-conditioned problems. Drivers run the second in float64, and most fits never pay for it.
 """
 
 import dataclasses
@@ -10,13 +10,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxlogit._route.plan import MOST_SOFTMAX_TERMS, Method, Plan, holds_hessian, make_plan
+from jaxlogit._problem import Problem, Solution
+from jaxlogit._route.machine import CHEAP_TERMS
+from jaxlogit._route.plan import Plan, affords_exact_steps, make_plan, patient_plan
+from jaxlogit._route.route import Method
 from jaxlogit._solver import reductions
 from jaxlogit._solver.descent import Outcome, descend, own_proof
 from jaxlogit._solver.exact import Exact
-from jaxlogit._solver.minimise import minimise, minimise_from_sample, needs_hessian
+from jaxlogit._solver.minimise import minimise, minimise_from_sample
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
-from jaxlogit._solver.problem import Problem, Solution
 from jaxlogit._solver.rank import about_medians, aliased_columns, recentred
 from jaxlogit._solver.separation import CertifiedNewton
 from jaxlogit._status import Status
@@ -26,9 +28,7 @@ _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
 _EXACT_STEPS = 1000  # heavy tails near separation can take hundreds
 _LAST_RESORT_STEPS = 5000
-_LASSO_EFFORT = 4  # times the steps, for it must also find its zeros
-_CHEAP_TERMS = 1024  # up to here, exact steps cost less than waiting for a factored curvature
-_MOST_TRACED_TERMS = 2048  # a program reserves the memory of exact steps, even if it takes none
+_KINK_EFFORT = 4  # times the steps, to find which parameters rest on kinks
 
 
 def solve_well_posed(problem: Problem) -> Solution:
@@ -36,7 +36,7 @@ def solve_well_posed(problem: Problem) -> Solution:
     theta = objective.null if problem.init is None else objective.from_caller(problem.init)
     budget = first_budget(problem, objective, plan)
     if plan.stride == 1:
-        outcome = minimise(objective, plan, theta, budget, rough=True)
+        outcome = minimise(objective, plan, theta, budget, quick=True)
     else:
         outcome = minimise_from_sample(objective, plan, theta, budget, problem.init is None)
     return to_solution(objective, outcome)
@@ -47,26 +47,40 @@ def diagnose(problem: Problem, attempted: Solution) -> Solution:
     objective, plan = prepare(problem)
     xp, options = objective.xp, problem.options
     invalid = problem.rows.reduce(reductions.non_finite)["max_invalid"] > 0
-    unchecked = problem.unpenalised & ~np.isin(
-        np.arange(len(problem.l2)), options.unpenalised_columns
+    unchecked = problem.penalty.unpenalised & ~np.isin(
+        np.arange(len(problem.penalty.l2)), options.unpenalised_columns
     )
     status = xp.where(invalid | unchecked.any(), Status.INVALID_INPUT, attempted.status)
     solution = attempted._replace(status=_status(status))
 
     # Exact steps on the whole problem test for separation as they go. Other methods cannot.
-    exact = _affords_exact_steps(objective, plan)
-    cheap = plan.method is Method.FULL or len(objective.null) <= _CHEAP_TERMS
-    wary = exact and problem.l1 is None and (cheap or needs_hessian(objective, plan))
-    if options.unpenalised_columns and not wary:
-        solution = _if_unsettled(problem, solution, lambda last: _diagnose_suspects(problem, last))
+    exact, soon = affords_exact_steps(problem, plan)
+    certify = soon and problem.penalty.smooth
+    if options.unpenalised_columns and not certify:
+        solution = _if_unsettled(
+            problem, solution, lambda last: _diagnose_unpenalised(problem, last)
+        )
     if plan.method is not Method.NEWTON:
         solution = _if_unsettled(
-            problem, solution, lambda last: _solve_patiently(problem, objective, plan, last, wary)
+            problem,
+            solution,
+            lambda last: _solve_patiently(problem, objective, plan, last, certify),
         )
     if not exact:
         return solution
-    solve = _solve_warily if options.unpenalised_columns and wary else _solve_exactly
-    return _if_unsettled(problem, solution, lambda last: solve(problem, objective, plan, last))
+    finish = _solve_certified if options.unpenalised_columns and certify else _solve_exactly
+    return _if_unsettled(problem, solution, lambda last: finish(problem, objective, plan, last))
+
+
+def solve(problem: Problem, shortcut: Callable[..., Solution | None] | None = None) -> Solution:
+    """Both stages, where float64 is to be had. `shortcut` may give a verdict between them."""
+    first = solve_well_posed(problem)
+
+    def look_closer() -> Solution:
+        wide = problem.in_float64() if problem.rows.xp is np else problem
+        return (shortcut and shortcut(wide, first)) or diagnose(wide, first)
+
+    return if_needed(first.status == Status.NOT_CONVERGED, look_closer, first)
 
 
 def unsolved(problem: Problem) -> Solution:
@@ -88,19 +102,19 @@ def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:
     budget = (
         _NEWTON_STEPS if plan.method is Method.NEWTON else _HOPEFUL_ROUNDS * plan.refresh_interval
     )
-    if problem.l1 is not None and plan.method is Method.DIAGONAL:
-        budget *= _LASSO_EFFORT
+    if not problem.penalty.smooth and plan.method is Method.DIAGONAL:
+        budget *= _KINK_EFFORT
     hopeful = objective.status == RUNNING
-    if plan.method in (Method.DIAGONAL, Method.KRONECKER) and not needs_hessian(objective, plan):
-        hopeful &= ~problem.unpenalised.any()  # these see neither dependence nor separation
+    if plan.method in (Method.DIAGONAL, Method.KRONECKER) and not plan.needs_hessian:
+        hopeful &= ~problem.penalty.unpenalised.any()  # these see neither dependence nor separation
     return objective.xp.where(hopeful, min(budget, _steps_left(problem, 0)), 0)
 
 
 def to_solution(objective: Objective, outcome: Outcome, spent: Array = 0) -> Solution:
-    xp, centre = objective.xp, objective.model.centre
+    xp, centre = objective.xp, objective.predictor.centre
     status = xp.where(outcome.status < 0, Status.NOT_CONVERGED, outcome.status)
     return Solution(
-        theta=objective.to_caller(outcome.theta),
+        theta=objective.to_caller(objective.penalty.confine(outcome.theta)),
         status=_status(xp.where(objective.status == RUNNING, status, objective.status)),
         objective=outcome.value / objective.unit,
         n_steps=(outcome.n_steps + spent).astype(np.int32),
@@ -109,25 +123,17 @@ def to_solution(objective: Objective, outcome: Outcome, spent: Array = 0) -> Sol
     )
 
 
-def _affords_exact_steps(objective: Objective, plan: Plan) -> bool:
-    if objective.options.firth or not holds_hessian(objective.n_logits, objective.shape[-1] - 1):
-        return False
-    needed = plan.method is Method.FULL or needs_hessian(objective, plan)
-    return needed or objective.xp is np or len(objective.null) <= _MOST_TRACED_TERMS
-
-
 def _solve_patiently(
-    problem: Problem, objective: Objective, plan: Plan, last: Solution, wary: bool
+    problem: Problem, objective: Objective, plan: Plan, last: Solution, certify: bool
 ) -> Solution:
     """Go on from `last` with the best curvature short of exact steps."""
     xp, size = objective.xp, len(objective.null)
-    if problem.l1 is not None and size <= MOST_SOFTMAX_TERMS:
-        plan = plan._replace(method=Method.FULL, refresh_interval=min(plan.refresh_interval, 30))
-    budget: Array = _LAST_RESORT_STEPS * (1 if problem.l1 is None else _LASSO_EFFORT)
-    if plan.method is Method.FULL and not problem.options.firth:
+    plan = patient_plan(problem, plan, size)
+    budget: Array = _LAST_RESORT_STEPS * (1 if problem.penalty.smooth else _KINK_EFFORT)
+    if plan.method is Method.FULL and problem.penalty.convex:
         budget = _HOPEFUL_ROUNDS * plan.refresh_interval
-    elif wary:
-        patient = size > _CHEAP_TERMS and ~problem.unpenalised.any()
+    elif certify:
+        patient = size > CHEAP_TERMS and ~problem.penalty.unpenalised.any()
         budget = xp.where(
             patient,
             budget,
@@ -135,7 +141,7 @@ def _solve_patiently(
         )
     budget = xp.minimum(budget, _steps_left(problem, last.n_steps))
     objective = about_medians(objective).without(last.aliased)
-    outcome = minimise(objective, plan, _better_start(objective, last), budget, rough=False)
+    outcome = minimise(objective, plan, _better_start(objective, last), budget, quick=False)
     return to_solution(objective, outcome, last.n_steps)._replace(aliased=last.aliased)
 
 
@@ -155,47 +161,49 @@ def _better_start(objective: Objective, last: Solution) -> Array:
     return objective.xp.where(value < n * np.log(objective.n_logits + 1), theta, objective.null)
 
 
-def _diagnose_suspects(problem: Problem, last: Solution) -> Solution:
+def _diagnose_unpenalised(problem: Problem, last: Solution) -> Solution:
     """Mark `last` with the aliased columns, and with any verdict of separation.
 
     The penalised columns can neither alias nor separate, so the others are judged without them.
     """
-    xp, d, suspects = (
+    xp, d, columns = (
         problem.rows.xp,
-        len(problem.l2),
+        len(problem.penalty.l2),
         np.asarray(problem.options.unpenalised_columns, int),
     )
-    part = problem if len(suspects) == d else problem.columns(suspects)
+    part = problem if len(columns) == d else problem.columns(columns)
     options = dataclasses.replace(part.options, max_steps=None, tol=None)
-    part = part._replace(options=options, l2=xp.where(part.unpenalised, 0 * part.l2, 1), l1=None)
+    part = part._replace(options=options, penalty=part.penalty.for_diagnosis())
 
     def spread(values: Array) -> Array:
-        positions = np.searchsorted(suspects, np.arange(d)) % len(suspects)
+        positions = np.searchsorted(columns, np.arange(d)) % len(columns)
         return xp.where(
-            np.isin(np.arange(d), suspects), values[positions], xp.zeros((), values.dtype)
+            np.isin(np.arange(d), columns), values[positions], xp.zeros((), values.dtype)
         )
 
-    def diagnose() -> Solution:
+    def examine() -> Solution:
         objective, plan = prepare(part)
-        objective = objective.without(part.l2 > 0)
-        if options.firth:
+        objective = objective.without(part.penalty.l2 > 0)
+        if not part.penalty.convex:
             return last._replace(aliased=spread(aliased_columns(*recentred(objective))))
-        found = _solve_warily(part, objective, plan, last._replace(n_steps=xp.int32(0)))
+        found = _solve_certified(part, objective, plan, last._replace(n_steps=xp.int32(0)))
         status = xp.where(found.status == Status.SEPARATED, found.status, last.status)
         return last._replace(
             status=status, aliased=spread(found.aliased), separating=spread(found.separating)
         )
 
-    return if_needed((part.l2 == 0).any(), diagnose, last)
+    return if_needed((part.penalty.l2 == 0).any(), examine, last)
 
 
-def _solve_warily(problem: Problem, objective: Objective, plan: Plan, last: Solution) -> Solution:
+def _solve_certified(
+    problem: Problem, objective: Objective, plan: Plan, last: Solution
+) -> Solution:
     xp, spent = objective.xp, last.n_steps
     robust, scale = recentred(objective)
     aliased = aliased_columns(robust, scale)
     robust = robust.without(aliased)
 
-    def warily() -> Solution:
+    def certified() -> Solution:
         budget, rule = (
             _steps_left(problem, spent, _EXACT_STEPS),
             CertifiedNewton.start(robust, scale),
@@ -214,7 +222,7 @@ def _solve_warily(problem: Problem, objective: Objective, plan: Plan, last: Solu
         budget = min(first_budget(problem, objective, plan), _steps_left(problem, spent))
         solution = to_solution(reduced, minimise(reduced, plan, reduced.null, budget, True), spent)
     if solution is None or solution.status != Status.CONVERGED:
-        solution = warily()
+        solution = certified()
     return solution._replace(aliased=aliased)
 
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlogit._storage.contract import (
+from jaxlogit._route.machine import GPU_BLOCK, TRACED_CPU_BLOCK
+from jaxlogit._storage.protocol import (
     Block,
     Reduction,
     Storage,
@@ -21,11 +22,9 @@ from jaxlogit._storage.contract import (
     sample_indices,
 )
 from jaxlogit._storage.sharded import ShardedStorage, row_sharding
-from jaxlogit._xp import Array
+from jaxlogit._xp import Array, is_jax
 
-_CPU_BLOCK_NUMBERS = 2**15  # XLA's temporaries stay in a core's cache
-_CPU_LEAST_ROWS = 256
-_GPU_BLOCK_NUMBERS = 2**28  # blocks only add launches there, so they only bound the memory
+_LEAST_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -33,19 +32,19 @@ class DeviceStorage:
     data: Block
     accelerated: bool
     members: int = 1  # how many fits run side by side under `vmap`, each with its temporaries
-    blocked: bool = True
 
     xp: ClassVar[Any] = jnp
+    sparse: ClassVar = False
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
         n = len(self.data.y)
         size = even_block_size(n, self._most_rows(width))
-        if size == n or not self.blocked:
+        if size == n:
             return reduction(self.data, *args)
 
         def totals(index: Array) -> Totals:
             start = jnp.minimum(index * size, n - size)
-            block = self.data.map(lambda part: lax.dynamic_slice_in_dim(part, start, size))
+            block = self.data.map(lambda part: _rows(part, start, size))
             if n % size:  # the last block reaches back over rows that are already counted
                 fresh = (jnp.arange(size) >= index * size - start).astype(block.y.dtype)
                 block = block._replace(weights=block.weighted(fresh))
@@ -69,11 +68,11 @@ class DeviceStorage:
     def _most_rows(self, width: int) -> int:
         x = self.data.x
         if not self.accelerated:
-            most = _CPU_BLOCK_NUMBERS // max(x.shape[1], width, self.members)
-            return max(most, _CPU_LEAST_ROWS, min(width, 2048))
+            most = TRACED_CPU_BLOCK // max(x.shape[1], width, self.members)
+            return max(most, _LEAST_ROWS, min(width, 2048))
         if x.dtype != self.data.y.dtype:
             width = max(width, x.shape[1])
-        return max(_GPU_BLOCK_NUMBERS // (width * self.members), _CPU_LEAST_ROWS)
+        return max(GPU_BLOCK // (width * self.members), _LEAST_ROWS)
 
 
 def fold_blocks(totals: Any, n_blocks: Array) -> Totals:
@@ -86,14 +85,14 @@ def fold_blocks(totals: Any, n_blocks: Array) -> Totals:
     return lax.fori_loop(0, n_blocks, lambda index, done: combine(done, totals(index)), empty)
 
 
-def default_device() -> Any:
-    device = jax.default_device.value
-    return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+def _rows(part: Any, start: Array, size: int) -> Any:
+    if is_jax(part):
+        return lax.dynamic_slice_in_dim(part, start, size)
+    return part[start + jnp.arange(size)]
 
 
-def device_storage(data: Block, members: int = 1) -> Storage:
-    """The sweep for these JAX arrays, on one device or many."""
-    accelerated = default_device().platform != "cpu"
+def device_storage(data: Block, accelerated: bool, members: int = 1) -> Storage:
+    """For these JAX arrays, on one device or many."""
     local = functools.partial(DeviceStorage, accelerated=accelerated, members=members)
-    sharding = row_sharding(data.x)
+    sharding = row_sharding(data.x) if is_jax(data.x) else None
     return local(data) if sharding is None else ShardedStorage(data, accelerated, local, sharding)

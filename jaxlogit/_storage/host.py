@@ -1,14 +1,17 @@
 """Sweeps over NumPy arrays, memory maps and SciPy CSR matrices, in place and on all cores."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogit._storage.contract import (
+from jaxlogit._route.machine import HOST_BLOCK, THREAD_SHARE
+from jaxlogit._storage.progress import progress
+from jaxlogit._storage.protocol import (
     Block,
     Reduction,
     Totals,
@@ -16,12 +19,9 @@ from jaxlogit._storage.contract import (
     even_block_size,
     sample_indices,
 )
-from jaxlogit._storage.progress import progress
 from jaxlogit._storage.threads import Threads
 
-_BLOCK_NUMBERS = 2**20  # stays in cache, yet is long enough that Python's overhead vanishes
 _ROW_TEMPORARIES = 16
-_THREAD_NUMBERS = 2**18  # less work than this does not repay waking a thread
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,18 @@ class HostStorage:
 
     xp: ClassVar[Any] = np
     accelerated: ClassVar[bool] = False
+
+    @property
+    def sparse(self) -> bool:
+        return issparse(self.data.x)
+
+    def map[T](self, function: Callable[..., T], *args: Any, width: int = 1) -> list[T]:
+        """`function(block, *args)` for each block, in order."""
+
+        def each(blocks: Sequence[Block]) -> list[T]:
+            return [function(block, *args) for block in self.threads.until_stopped(blocks)]
+
+        return [*itertools.chain(*self.threads.map(each, self._shares(self._blocks(width))))]
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
         def total(blocks: Sequence[Block]) -> Totals:
@@ -61,10 +73,10 @@ class HostStorage:
         return HostStorage(self.data.in_float64(), self.threads)
 
     def _gather(self, array: Any, indices: np.ndarray) -> Any:
-        if issparse(array) or not array.flags.c_contiguous or array.size < 16 * _THREAD_NUMBERS:
+        if issparse(array) or not array.flags.c_contiguous or array.size < 16 * THREAD_SHARE:
             return array[indices]
         out = np.empty((len(indices), *array.shape[1:]), array.dtype)
-        size = -(-_THREAD_NUMBERS // out[0].size)  # in pieces, for a disk may be slow to serve them
+        size = -(-THREAD_SHARE // out[0].size)  # in pieces, for a disk may be slow to serve them
 
         def copy(starts: range) -> None:
             for start in self.threads.until_stopped(starts):
@@ -81,14 +93,14 @@ class HostStorage:
     def _blocks(self, width: int) -> list[Block]:
         x = self.data.x
         n, d = x.shape
-        if issparse(x):
+        if self.sparse:
             # Each block returns totals of length d, so few large blocks are best.
-            per_row, most = x.nnz // n + width, 8 * _BLOCK_NUMBERS // (width + _ROW_TEMPORARIES)
+            per_row, most = x.nnz // n + width, 8 * HOST_BLOCK // (width + _ROW_TEMPORARIES)
         else:
             per_row = max(d, width)
             # A block's Gram matrix must cost more to compute than to add to the total.
-            most = max(_BLOCK_NUMBERS // (per_row + _ROW_TEMPORARIES), 4 * min(width, 512), 16)
-        n_threads = min(self.threads.size, n * (per_row + _ROW_TEMPORARIES) // _THREAD_NUMBERS)
+            most = max(HOST_BLOCK // (per_row + _ROW_TEMPORARIES), 4 * min(width, 512), 16)
+        n_threads = min(self.threads.size, n * (per_row + _ROW_TEMPORARIES) // THREAD_SHARE)
         size = even_block_size(-(-n // max(n_threads, 1)), most)
         if size not in self._cut:
             cuts = [slice(start, start + size) for start in range(0, n, size)]

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from jaxlogit._storage.contract import Block
+from jaxlogit._storage.protocol import Block
 
 _LEAST_NUMBERS = 2**24  # smaller data is never slow enough to need a bar
 _DELAY_SECONDS = 1.0

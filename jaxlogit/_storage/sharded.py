@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxlogit._storage.contract import Block, Reduction, Storage, Totals, is_maximum
+from jaxlogit._storage.protocol import Block, Reduction, Storage, Totals, is_maximum
 from jaxlogit._xp import Array
 
 
@@ -23,6 +23,7 @@ class ShardedStorage:
     sharding: NamedSharding
 
     xp: ClassVar[Any] = jnp
+    sparse: ClassVar = False
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
         def total(block: Block, args: tuple[Any, ...]) -> Totals:

@@ -1,7 +1,6 @@
 """Sweeps over a host array that is larger than the device: blocks pass through it in turn."""
 
 import functools
-import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -9,12 +8,11 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from jaxlogit._storage.contract import Block, Reduction, Storage, Totals, combine, even_block_size
-from jaxlogit._storage.device import default_device, device_storage
+from jaxlogit._route.machine import STREAMED_BYTES, default_device, is_accelerated
+from jaxlogit._storage.device import device_storage
 from jaxlogit._storage.progress import progress
+from jaxlogit._storage.protocol import Block, Reduction, Storage, Totals, combine, even_block_size
 from jaxlogit._xp import with_solver_settings
-
-_BLOCK_BYTES = 2**28  # 30 ms of transfer, which hides the cost of a launch
 
 
 @dataclass(frozen=True)
@@ -23,10 +21,12 @@ class StreamedStorage:
 
     host: Storage
     room: float = 0  # the bytes of blocks that may stay on the device between sweeps
+    block_bytes: int = STREAMED_BYTES
     _kept: dict[int, Block] = field(default_factory=dict, init=False)
 
     xp: ClassVar[Any] = np
     accelerated: ClassVar[bool] = True
+    sparse: ClassVar = False
 
     @property
     def data(self) -> Block:
@@ -34,7 +34,7 @@ class StreamedStorage:
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
         n, row_bytes = len(self.data.y), sum(p[:1].nbytes for p in self.data if p is not None)
-        size = even_block_size(n, _BLOCK_BYTES // row_bytes)
+        size = even_block_size(n, self.block_bytes // row_bytes)
         device, totals = default_device(), None
         with jax.enable_x64(True), ThreadPoolExecutor(1) as courier, progress(self.data) as advance:
             args = jax.device_put(args, device)
@@ -51,10 +51,12 @@ class StreamedStorage:
             return jax.tree.map(np.array, totals)
 
     def sample(self, stride: int) -> "StreamedStorage":
-        return self if stride == 1 else StreamedStorage(self.host.sample(stride), 2 * _BLOCK_BYTES)
+        return (
+            self if stride == 1 else StreamedStorage(self.host.sample(stride), 2 * STREAMED_BYTES)
+        )
 
     def columns(self, indices: np.ndarray) -> "StreamedStorage":
-        return StreamedStorage(self.host.columns(indices), 2 * _BLOCK_BYTES)
+        return StreamedStorage(self.host.columns(indices), 2 * STREAMED_BYTES)
 
     def in_float64(self) -> "StreamedStorage":
         return self if self.data.y.dtype == np.float64 else StreamedStorage(self.host.in_float64())
@@ -76,12 +78,6 @@ class StreamedStorage:
 def _add_block(
     totals: Totals | None, block: Block, args: tuple[Any, ...], reduction: Reduction, width: int
 ) -> Totals:
-    part = device_storage(block).reduce(reduction, *args, width=width)
+    part = device_storage(block, is_accelerated(block.x)).reduce(reduction, *args, width=width)
     part = {name: value.astype(np.float64) for name, value in part.items()}
     return part if totals is None else combine(totals, part)
-
-
-def free_bytes(device: Any) -> float:
-    """What an accelerator can still hold. A CPU reports no limit."""
-    stats = device.memory_stats()
-    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else math.inf

@@ -5,19 +5,14 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.flatten_util import ravel_pytree
 
-from jaxlogit._model.products import SparseRows, combine_columns, combine_rows, map_entries
-from jaxlogit._model.sums import (
-    AnyParams,
-    Rows,
-    likelihood_of,
-    linear_predictor,
-    pull_back,
-    row_inputs,
-)
-from jaxlogit._params import Params
+from jaxlogit._calls import screened
+from jaxlogit._designs.choose import as_design
+from jaxlogit._designs.dense import Dense
+from jaxlogit._params import AnyParams
+from jaxlogit._storage.protocol import Block
 from jaxlogit._xp import Array
+from jaxlogit.model import logits, loss_and_gradient
 
 _POWER_STEPS = 20
 _CG_STEPS = 1000
@@ -25,66 +20,52 @@ _CG_STEPS_WHEN_FAR = 25
 
 
 def safe_rate(
-    params: AnyParams, rows: Rows, l2: Array, *, intercept: bool, batch_size: int | None
+    params: AnyParams, rows: Block, l2: Array, *, intercept: bool, batch_size: int | None
 ) -> Array:
     """`1 / L`, where L bounds the objective's curvature at any parameters.
 
     Descent is stable up to `2 / L`, which leaves room for the power method's underestimate.
     """
-    X, (n, d) = rows.X, rows.X.shape
-    weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
-    ones = float(intercept)
+    X, (n, d), weights = as_design(rows.x), rows.x.shape, rows.row_weights()
+    free = jnp.ones(d + 1, l2.dtype).at[0].set(intercept)
 
     def power_step(_: Array, vector: Array) -> Array:
-        unit = vector / _norm(vector)
-        terms = weights * (combine_columns(X, unit[1:]) + ones * unit[0])
-        return jnp.append(ones * terms.sum(), combine_rows(X, terms))
+        return free * X.project(weights * X.times(free * vector / _norm(vector)))
 
     start = jax.random.normal(jax.random.key(0), (d + 1,), jnp.float32).astype(l2.dtype)
     largest = _norm(lax.fori_loop(0, _POWER_STEPS, power_step, start))
     if batch_size is not None and batch_size < n:
         # A small batch can be as sharp as its sharpest row, scaled up to n rows.
-        lengths = ones + combine_columns(map_entries(jnp.square, X), jnp.ones(d, l2.dtype))
+        lengths = X.map(jnp.square).times(free)
         share = (n - batch_size) / (batch_size * (n - 1))
         sharpest = jnp.where(weights == 0, 0, weights * lengths).max()
         largest = (1 - share) * largest + share * n * sharpest
-    greatest_variance = 1 / 4 if isinstance(params, Params) else 1 / 2
-    return 1 / (greatest_variance * largest + l2.max(initial=0))
+    return 1 / (params.family.most_curvature * largest + l2.max(initial=0))
 
 
-def newton_decrement(params: AnyParams, rows: Rows, l2: Array, *, intercept: bool) -> Array:
+def newton_decrement(params: AnyParams, rows: Block, l2: Array, *, intercept: bool) -> Array:
     """`sqrt(g' inv(H) g)`, in standard errors. Conjugate gradients approach it from below."""
-    likelihood = likelihood_of(params)
-    eta, y, weights = row_inputs(params, rows)
+    family, X = params.family, as_design(rows.x)
+    eta, y, weights = screened(params, logits(params, X, offset=rows.offset), rows.y, rows.weights)
     tolerance = 1e-3 if eta.dtype == jnp.float64 else 1e-2
-    counted = weights != 0
 
     # Rescale to the Kish size, so that tiny weights do not make every point look optimal.
     shares = weights / weights.max()
     rescale = shares.sum() / jnp.square(shares).sum()
     l2, weights = l2 / weights.max() * rescale, shares * rescale
 
-    X = rows.X
-    if not isinstance(X, SparseRows):
+    if isinstance(X, Dense):
         # The decrement is the same for centred columns, and far better conditioned.
-        centre = intercept * combine_rows(X, weights) / weights.sum()
-        X = jnp.where(counted[:, None], X - centre[None, :], 0)
-
-    def flatten(tree: AnyParams) -> Array:
-        return ravel_pytree(tree._replace(intercept=intercept * tree.intercept))[0]
-
-    no_intercept = jnp.zeros_like(params.intercept)
-    coef, unflatten = ravel_pytree(params._replace(intercept=no_intercept))
-    ridge = flatten(type(params)(jnp.broadcast_to(l2, params.coef.shape), no_intercept))
+        centre = intercept * X.project(weights)[1:] / weights.sum()
+        X = Dense(jnp.where((weights != 0)[:, None], X.x - centre[None, :], 0))
+    ridge, free = jnp.pad(l2, (1, 0)), jnp.pad(jnp.ones_like(l2), (1, 0), constant_values=intercept)
 
     def curvature_times(vector: Array) -> Array:
-        terms = likelihood.response(eta, linear_predictor(unflatten(vector), X))
-        return flatten(pull_back(params, X, weights * terms)) + ridge * vector
+        return free * X.project(weights * family.response(eta, X.times(vector))) + ridge * vector
 
-    residual = likelihood.loss_and_residual(eta, y)[1]
-    slope = flatten(pull_back(params, X, weights * residual)) + ridge * coef
-    squares = map_entries(jnp.square, X)
-    diagonal = flatten(pull_back(params, squares, weights * likelihood.variance(eta))) + ridge
+    slope = free * loss_and_gradient(family, X, eta, y, weights)[1]
+    slope += ridge * params._replace(intercept=jnp.zeros_like(params.intercept)).theta
+    diagonal = free * X.squares(weights * family.variance(eta)) + ridge
     return jnp.sqrt(_conjugate_gradients(curvature_times, slope, diagonal, tolerance**2))
 
 

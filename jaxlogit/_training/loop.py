@@ -12,10 +12,13 @@ import optax
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from jaxlogit import model
+from jaxlogit._calls import on_block
 from jaxlogit._mesh import sums_over_rows
-from jaxlogit._model import sums
-from jaxlogit._model.sums import AnyParams, Rows
+from jaxlogit._params import AnyParams
+from jaxlogit._penalties.ridge import Ridge
 from jaxlogit._per_device import per_device
+from jaxlogit._storage.protocol import Block
 from jaxlogit._training.curvature import newton_decrement, safe_rate
 from jaxlogit._xp import Array, is_jax
 
@@ -60,7 +63,7 @@ class Training(NamedTuple):
 @sums_over_rows
 def run_optimizer(
     start: AnyParams,
-    rows: Rows,
+    rows: Block,
     l2: Array,
     rate: Array | None,
     key: Array | None,
@@ -90,12 +93,14 @@ def run_optimizer(
     def pin(params: AnyParams) -> AnyParams:
         return params if intercept else params._replace(intercept=jnp.zeros_like(params.intercept))
 
-    def objective(batch: Rows, params: AnyParams) -> Array:
-        penalty = l2 / 2 * params.coef**2
-        return n / len(batch.y) * sums.loss(pin(params), batch) + penalty.sum()
+    def objective(batch: Block, params: AnyParams) -> Array:
+        loss = on_block(model.negative_log_likelihood, pin(params), batch)
+        return n / len(batch.y) * loss + Ridge(l2).value(params.coef).sum()
 
-    def hand_derived_slope(batch: Rows, params: AnyParams) -> AnyParams:
-        slope = jax.tree.map(lambda g: n / len(batch.y) * g, sums.gradient(params, batch))
+    def hand_derived_slope(batch: Block, params: AnyParams) -> AnyParams:
+        slope = jax.tree.map(
+            lambda g: n / len(batch.y) * g, on_block(model.analytic_gradient, params, batch)
+        )
         return pin(slope._replace(coef=slope.coef + l2 * params.coef))
 
     def take_step(carry: tuple[Any, ...], step: Array) -> tuple[tuple[Any, ...], Array]:
@@ -144,8 +149,8 @@ def _evaluation_point(params: AnyParams, state: Any) -> AnyParams:
 
 
 def _next_batch(
-    rows: Rows, order: Array, step: Array, key: Any, batch_size: int | None
-) -> tuple[Rows, Array]:
+    rows: Block, order: Array, step: Array, key: Any, batch_size: int | None
+) -> tuple[Block, Array]:
     """Walk through the rows in `order`, which is shuffled when no full batch is left."""
     if batch_size is None:
         return rows, order
@@ -156,7 +161,7 @@ def _next_batch(
         lambda: order,
     )
     chosen = lax.dynamic_slice_in_dim(order, position * batch_size, batch_size)
-    return Rows(*(None if field is None else field[chosen] for field in rows)), order
+    return rows.map(lambda field: field[chosen]), order
 
 
 def _with_gradient(

@@ -8,17 +8,17 @@ import numpy as np
 
 from jaxlogit._float64 import with_float64
 from jaxlogit._input import Data, is_sparse, is_traced
-from jaxlogit._limits import MOST_PARAMETERS
-from jaxlogit._model.sums import AnyParams
+from jaxlogit._limits import MOST_PARAMETERS, holds_hessian
+from jaxlogit._params import AnyParams
+from jaxlogit._penalties.combined import Penalties
 from jaxlogit._per_device import per_device
-from jaxlogit._request import Settings, make_request, per_column
-from jaxlogit._route.plan import holds_hessian
-from jaxlogit._run.concrete import host_problem, solve_on_host, stays_on_device, to_host
+from jaxlogit._problem import Inputs, Options, Problem, Solution, Target, promised_accuracy
+from jaxlogit._request import Settings, make_request
+from jaxlogit._route.place import stays_on_device
+from jaxlogit._run.concrete import host_problem, solve_on_host, to_host
 from jaxlogit._run.traced import on_device
 from jaxlogit._solver.objective import build_objective
-from jaxlogit._solver.problem import Inputs, Options, Problem, Solution
 from jaxlogit._solver.strategy import diagnose, unsolved
-from jaxlogit._solver.target import Target, promised_accuracy
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, if_needed, is_jax, with_solver_settings
 
@@ -31,11 +31,12 @@ def has_reached(params: AnyParams, data: Data, l2: Array, settings: Settings, ne
         def on_host(params: AnyParams, rows: tuple[Array, ...], l2: Array, near: Array) -> Array:
             y, weights, offset = jax.device_get(rows)
             concrete = data._replace(y=y, weights=weights, offset=offset, host=True)
-            return has_reached(jax.device_get(params), concrete, l2, settings, np.asarray(near))
+            return has_reached(
+                jax.device_get(params), concrete, np.asarray(l2), settings, np.asarray(near)
+            )
 
         return jax.pure_callback(on_host, near, *arrays, vmap_method="sequential")
 
-    l2 = per_column("l2", l2, data)
     unpenalised = 0 if is_traced(l2) else int((l2 == 0).sum())
     n_logits = settings.n_classes or 1
     unchecked = unpenalised and not holds_hessian(n_logits, unpenalised)
@@ -43,12 +44,12 @@ def has_reached(params: AnyParams, data: Data, l2: Array, settings: Settings, ne
         return near & False  # beyond the limits of `fit`, nothing is proved
     if not is_traced(near) and not near:
         return near
-    inputs, options = make_request(data, l2, np.zeros(len(l2)), params, settings)
+    inputs, options = make_request(data, Penalties(l2), settings, params)
     options = dataclasses.replace(options, tol=promised_accuracy(data.dtype) / 10)
     if is_traced(near) or stays_on_device(inputs, options):
         return _on_device(jax.lax.stop_gradient(inputs), near, options=options)
     with host_problem(to_host(inputs), options) as problem:
-        problem = problem._replace(rows=problem.rows.in_float64())
+        problem = problem.in_float64()
         reached = _is_at(problem, solve_on_host(problem))
     return near & reached if is_jax(near) else reached
 

@@ -15,7 +15,6 @@ from jaxlogit._input.model_input import (
     as_params,
     cast_params,
     check_model_values,
-    class_count,
     in_column_order,
     traceable_rows,
 )
@@ -29,12 +28,11 @@ from jaxlogit._limits import (
     check_memory,
     check_results,
 )
-from jaxlogit._model.sums import AnyParams
-from jaxlogit._params import Params, SoftmaxParams
-from jaxlogit._request import Settings
+from jaxlogit._params import AnyParams
+from jaxlogit._request import Settings, family_for
 from jaxlogit._training.loop import Training, run_optimizer
 from jaxlogit._training.reached import has_reached
-from jaxlogit._xp import Array, namespace
+from jaxlogit._xp import Array
 
 
 def train(
@@ -89,7 +87,7 @@ def train(
     rate, schedule = _rate_or_schedule(learning_rate)
     if init is not None:
         init = as_params("init", init)
-        n_classes = class_count(init) if n_classes is None else n_classes
+        n_classes = init.family.n_classes if n_classes is None else n_classes
     if isinstance(n_classes, int | np.integer):  # before an offset is spread over them
         check_count(MOST_CLASSES, RECODE, {"classes": int(n_classes)})
 
@@ -102,17 +100,17 @@ def train(
         if key is None:
             raise ValueError("Minibatches are random: pass a key, such as `key=jax.random.key(0)`.")
         batch_size, key = min(batch_size, n), as_key(key)
-    ridge = as_penalty("l2", l2, d, data.names)
+    ridge = as_penalty("l2", l2, data)
     start = _start(init, data, n_classes)
     if not is_tracing():
-        check_model_values(data, n_classes)
+        check_model_values(data, family_for(n_classes))
 
     run = call_jax(
         data.host,
         run_optimizer,
         start,
         traceable_rows(data),
-        cast(namespace(ridge).asarray(ridge), data.dtype, data.host),
+        cast(ridge, data.dtype, data.host),
         None if rate is None else cast(rate, data.dtype, data.host),
         key,
         optimizer=optimizer,
@@ -129,8 +127,8 @@ def train(
 
 
 def _start(init: AnyParams | None, data: Data, n_classes: int | None) -> AnyParams:
-    classes = () if n_classes is None else (n_classes,)
-    kind = Params if n_classes is None else SoftmaxParams
+    family = family_for(n_classes)
+    classes, kind = family.shape, family.params
     shape = (*classes, data.X.shape[1])
     if init is None:
         init = kind(np.zeros(shape), np.zeros(classes))

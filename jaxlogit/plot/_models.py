@@ -9,7 +9,6 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from jaxlogit._functions import logits, predict_proba, sigmoid
 from jaxlogit._inference.distributions import critical_value, interval
 from jaxlogit._inference.result import Inference, term_names
 from jaxlogit._input import Data, as_array, as_data, check_aligned, check_values, is_sparse
@@ -17,8 +16,10 @@ from jaxlogit._input.model_input import as_params, class_count
 from jaxlogit._input.names import select_columns
 from jaxlogit._limits import MOST_BINS, check_count
 from jaxlogit._model.sums import AnyParams
+from jaxlogit._predict import predict_proba
 from jaxlogit._result import Fit
 from jaxlogit._xp import is_jax
+from jaxlogit.model import logits, sigmoid
 from jaxlogit.plot._canvas import GUIDE, LEGEND_ENTRIES, PLAIN, add_to_legend, axes, expect
 
 _MOST_POINTS = 5000  # more would only hide each other, slowly

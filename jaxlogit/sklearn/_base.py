@@ -14,9 +14,9 @@ from sklearn.utils.metadata_routing import AutoRequestMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxlogit._likelihood import softmax
-from jaxlogit._model.rows import sigmoid
+from jaxlogit._families.softmax import softmax
 from jaxlogit._xp import Array
+from jaxlogit.model import sigmoid
 from jaxlogit.sklearn._arguments import check_arguments
 from jaxlogit.sklearn._task import Task
 
@@ -44,8 +44,7 @@ class LogisticClassifier(AutoRequestMixin, ClassifierMixin, BaseEstimator):
         """(n, K): the probability of each of `classes_`."""
         eta = self.decision_function(X)
         if eta.ndim == 1:
-            with np.errstate(over="ignore"):
-                return np.stack([sigmoid(-eta), sigmoid(eta)], axis=1)
+            return np.stack([sigmoid(-eta), sigmoid(eta)], axis=1)
         return softmax(eta.T).T
 
     def predict_log_proba(self, X: Any) -> np.ndarray:

@@ -10,16 +10,18 @@ from oracles import logistic_data
 from scipy import sparse
 
 import jaxlogit as jl
-from jaxlogit._likelihood import Bernoulli, Softmax
+from jaxlogit._families.bernoulli import Bernoulli
+from jaxlogit._families.softmax import Softmax
 from jaxlogit._solver.curvature import full_curvature
 from jaxlogit._solver.minimise import measure_hessian
 from jaxlogit._solver.objective import build_objective
 from jaxlogit._solver.penalty_proof import by_penalty
 from jaxlogit._solver.pooled_proof import probed_share
-from jaxlogit._solver.problem import Options, Problem
+from jaxlogit._problem import Options, Problem
 from jaxlogit._solver.proof import by_hessian
-from jaxlogit._solver.target import MOST_CHANGE, Proof, Target
-from jaxlogit._storage.contract import Block
+from jaxlogit._solver.proof import MOST_CHANGE, Proof
+from jaxlogit._problem import NEAR, Target, promised_accuracy
+from jaxlogit._storage.protocol import Block
 from jaxlogit._storage.device import DeviceStorage
 from jaxlogit._storage.host import HostStorage
 

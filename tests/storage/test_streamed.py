@@ -15,14 +15,15 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import jaxlogit as jl
-from jaxlogit._likelihood import Bernoulli, Softmax
+from jaxlogit._families.bernoulli import Bernoulli
+from jaxlogit._families.softmax import Softmax
 from jaxlogit._route import place as route
 from jaxlogit._route import plan
 from jaxlogit._route.place import Route
 from jaxlogit._run import concrete
-from jaxlogit._solver.problem import Inputs, Options
+from jaxlogit._problem import Inputs, Options
 from jaxlogit._storage import progress, streamed
-from jaxlogit._storage.contract import Block
+from jaxlogit._storage.protocol import Block
 from jaxlogit._storage.host import HostStorage
 from jaxlogit._storage.streamed import StreamedStorage
 from jaxlogit._storage.threads import host_threads

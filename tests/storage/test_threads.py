@@ -13,7 +13,7 @@ from threadpoolctl import LibController, ThreadpoolController, threadpool_limits
 
 import jaxlogit as jl
 from jaxlogit._storage import blas
-from jaxlogit._storage.contract import Block
+from jaxlogit._storage.protocol import Block
 from jaxlogit._storage.threads import host_threads
 
 BLAS = ThreadpoolController().select(user_api="blas")

@@ -1,12 +1,13 @@
-"""The minimum of a quadratic model plus an L1 penalty, by Newton steps on an active set."""
+"""The minimum of a quadratic model plus a penalty with kinks, by Newton steps on an active set."""
 
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from jaxlogit._penalties.protocol import step_to
+from jaxlogit._solver.kinks import movable_parameters, steepest, stop_at_kinks, to_medians
 from jaxlogit._solver.linalg import solve_positive
 from jaxlogit._solver.objective import Objective, Point
-from jaxlogit._solver.orthant import movable_parameters, to_medians
 from jaxlogit._xp import Array, choose, loop
 
 _LENGTHS = 0.5 ** np.arange(8)
@@ -29,31 +30,15 @@ class Gram(NamedTuple):
         return vector @ self.matrix
 
     def solve(self, objective: Objective, keep: Array, slope: Array, theta: Array) -> Array:
-        # Dependent columns may be active together; a long step then runs until one of them is 0.
+        # Dependent columns may be active together; a long step then runs on to a kink.
         return solve_positive(self.matrix, keep, slope, 100 * self.eps + 1e-12)
 
 
 class _Search(NamedTuple):
     step: Array
-    blocked: Array  # zeros that the last Newton step pushed against their own gradient
+    blocked: Array  # on a kink, and pushed against their own gradient by the last Newton step
     done: Array
     n_solves: Array
-
-
-def steepest(objective: Objective, theta: Array, gradient: Array) -> Array:
-    """The subgradient of least norm. It is 0 exactly where the optimality conditions hold."""
-    if objective.l1 is None:
-        return gradient
-    xp, l1 = objective.xp, objective.l1
-    return gradient + xp.where(theta == 0, -xp.clip(gradient, -l1, l1), l1 * xp.sign(theta))
-
-
-def stop_at_zero(objective: Objective, theta: Array, step: Array) -> Array:
-    """Shorten `step` wherever it would carry a penalised coefficient across 0."""
-    if objective.l1 is None:
-        return step
-    crosses = (objective.l1 > 0) & (objective.xp.sign(theta) * (theta + step) < 0)
-    return objective.xp.where(crosses, -theta, step)
 
 
 def proximal_step(
@@ -61,11 +46,10 @@ def proximal_step(
 ) -> tuple[Array, Array]:
     """The step to the model's minimum, and whether it was found.
 
-    A zero stays one unless its gradient passes the penalty by more than `tie`.
+    A parameter stays on its kink unless its gradient passes the penalty's slope by more than `tie`.
     """
-    xp, l1 = objective.xp, objective.l1
-    assert l1 is not None
-    tie = xp.maximum(tie, 500 * objective.eps * l1)
+    xp, penalty, size = objective.xp, objective.penalty, len(point.theta)
+    tie = xp.maximum(tie, 500 * objective.eps * penalty.steepness)
 
     def slopes(step: Array) -> tuple[Array, Array]:
         gradient = point.gradient + hessian.times(step)
@@ -74,27 +58,27 @@ def proximal_step(
     def improve(search: _Search) -> _Search:
         theta = point.theta + search.step
         gradient, slope = slopes(search.step)
-        at_zero = (theta == 0) & (l1 > 0)
+        resting = penalty.at_kink(theta)
         active = movable & ~search.blocked & movable_parameters(objective, theta, slope)
-        active &= ~at_zero | (abs(slope) > tie)
+        active &= ~resting | (abs(slope) > tie)
         newton = -hessian.solve(objective, active, slope, theta)
-        backwards = at_zero & (newton * slope > 0)
+        backwards = resting & (newton * slope > 0)
 
         def block() -> _Search:
             return search._replace(blocked=search.blocked | backwards)
 
         def move() -> _Search:
-            complete = (stop_at_zero(objective, theta, newton) == newton).all()
+            complete = (stop_at_kinks(objective, theta, newton) == newton).all()
             change = choose(
                 complete,
                 lambda: newton,
                 lambda: _best_part(objective, theta, gradient, hessian, newton),
             )
-            step = xp.where(theta + change == 0, -point.theta, search.step + change)
+            landed = penalty.at_kink(theta + change) & (change != 0)
+            step = xp.where(landed, step_to(theta + change, point.theta), search.step + change)
             step, unshifted = to_medians(objective, point.theta, step), step
             moved, pull = point.theta + step, slopes(step)[1]
-            # Zeros whose gradient passes the penalty by more than rounding.
-            wanted = (moved == 0) & (abs(pull) > tie) & (l1 > 0)
+            wanted = penalty.at_kink(moved) & (abs(pull) > tie)
             wanted &= movable_parameters(objective, moved, pull)
             done = complete & ~wanted.any() & (step == unshifted).all()
             return _Search(step, search.blocked & ~complete, done, search.n_solves)
@@ -102,11 +86,9 @@ def proximal_step(
         return choose(backwards.any(), block, move)._replace(n_solves=search.n_solves + 1)
 
     search = loop(
-        lambda search: (
-            ~search.done & (search.n_solves < 50 + len(l1)) & xp.isfinite(search.step[0])
-        ),
+        lambda search: ~search.done & (search.n_solves < 50 + size) & xp.isfinite(search.step[0]),
         improve,
-        _Search(xp.zeros_like(l1), xp.zeros(len(l1), bool), xp.asarray(False), xp.int32(0)),
+        _Search(xp.zeros_like(point.theta), xp.zeros(size, bool), xp.asarray(False), xp.int32(0)),
     )
     return search.step, search.done
 
@@ -114,14 +96,13 @@ def proximal_step(
 def _best_part(
     objective: Objective, theta: Array, gradient: Array, hessian: Quadratic, newton: Array
 ) -> Array:
-    """The best of several fractions of a step, each stopped at 0. The shortest is sure to help."""
-    xp, l1 = objective.xp, objective.l1
-    assert l1 is not None
-    opposed = (l1 > 0) & (xp.sign(theta) * newton < 0)
-    to_zero = xp.where(opposed, -theta / xp.where(opposed, newton, 1), np.inf)
-    lengths = xp.concatenate([xp.asarray(_LENGTHS, theta.dtype), to_zero.min(initial=1)[None]])
+    """The best of several fractions of a step, each stopped at kinks. The shortest surely helps."""
+    xp, (left, right) = objective.xp, objective.penalty.slopes(theta)
+    to_kink = xp.where(newton < 0, *objective.penalty.room(theta))
+    fraction = xp.where(newton != 0, to_kink / xp.where(newton != 0, newton, 1), np.inf)
+    lengths = xp.concatenate([xp.asarray(_LENGTHS, theta.dtype), fraction.min(initial=1)[None]])
     # Land exactly: between near twins, the least overshoot would undo all that the step gains.
-    steps = xp.where(to_zero <= lengths[:, None], -theta, lengths[:, None] * newton)
-    signs = xp.where(theta == 0, xp.sign(newton), xp.sign(theta))
-    values = steps @ (gradient + l1 * signs) + (hessian.times(steps) * steps).sum(axis=1) / 2
+    steps = xp.where(fraction <= lengths[:, None], to_kink, lengths[:, None] * newton)
+    slope = gradient + xp.where(newton < 0, left, xp.where(newton > 0, right, 0))
+    values = steps @ slope + (hessian.times(steps) * steps).sum(axis=1) / 2
     return steps[xp.argmin(values)]

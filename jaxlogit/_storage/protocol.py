@@ -27,9 +27,12 @@ class Block(NamedTuple):
     def weighted(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights
 
+    def row_weights(self) -> Array:
+        return namespace(self.y).ones_like(self.y) if self.weights is None else self.weights
+
     def counted(self) -> Array:
         """Which rows take part in the fit."""
-        return self.weighted(namespace(self.y).ones_like(self.y)) > 0
+        return self.row_weights() > 0
 
 
 # Totals add up over blocks, except those named "max_...", which keep their maximum.
@@ -54,6 +57,10 @@ class Storage(Protocol):
     @property
     def accelerated(self) -> bool:
         """Whether a GPU, where matrix products are cheap, does the reductions."""
+
+    @property
+    def sparse(self) -> bool:
+        """Whether zeros are left out, so that centring or a dense block would cost far more."""
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
         """Total `reduction` over all rows. It makes temporaries of `width` numbers a row."""

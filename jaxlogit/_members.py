@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxlogit._model.sums import AnyParams, batch_shape
+from jaxlogit._params import AnyParams
 from jaxlogit._xp import Array, is_jax
 
 type Checked = Callable[..., tuple[Any, Array]]
@@ -22,7 +22,7 @@ def for_each_member(function: Checked, *, in_turn: bool) -> Checked:
     """
 
     def of_batch(params: AnyParams, *shared: Any) -> tuple[Any, Array]:
-        batch = batch_shape(params)
+        batch = params.batch_shape
         size = math.prod(batch)
         members = jax.tree.map(lambda a: a.reshape(size, *a.shape[len(batch) :]), params)
 

@@ -1,0 +1,19 @@
+"""`l2 * coef**2 / 2`. The solver adds `l2` to the diagonal of every curvature."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxlogit._penalties.protocol import Penalty
+from jaxlogit._xp import Array
+
+
+@dataclass(frozen=True)
+class Ridge(Penalty):
+    l2: Array
+
+    def value(self, theta: Array) -> Array:
+        return self.l2 * theta * theta / 2
+
+    def is_valid(self) -> Array:
+        return (self.l2 >= 0) & (self.l2 < np.inf)

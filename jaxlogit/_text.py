@@ -1,0 +1,28 @@
+"""Tables as text."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+_SHOWN_TERMS = 12
+
+
+def aligned(cells: Sequence[Sequence[str]]) -> list[str]:
+    """Lines of text, with the first column to the left and the others to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return [
+        "  ".join([name.ljust(first), *map(str.rjust, numbers, widths)]) for name, *numbers in cells
+    ]
+
+
+def term_table(
+    names: Sequence[str] | None,
+    size: int,
+    rows: Iterable[Sequence[str]],
+    heads: Sequence[str] = (),
+    notes: Iterable[str] = itertools.repeat(""),
+) -> list[str]:
+    """The first few of `size` rows: the intercept's, and one for each column."""
+    labels = ["intercept", *(names or (f"x{j}" for j in range(min(size, _SHOWN_TERMS))))]
+    cells = [[label, *row] for label, row in zip(labels[:_SHOWN_TERMS], rows, strict=False)]
+    lines = [*map("".join, zip(aligned([["", *heads]] * bool(heads) + cells), notes, strict=False))]
+    return lines + [f"... and {size - _SHOWN_TERMS} more columns"] * (size > _SHOWN_TERMS)
