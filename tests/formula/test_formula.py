@@ -333,7 +333,9 @@ def test_bad_frames_to_predict(model, frame):
 def test_a_summary_compiles_nothing(frame, caplog):
     with jax.log_compiles():
         str(jl.fit_formula("y ~ x * site", frame).summary())
-    assert not caplog.records
+        assert not caplog.records
+        jax.jit(lambda x: x + 1)(1.0)
+    assert "XLA compilation" in caplog.text
 
 
 def test_optional_packages_load_only_when_used():
