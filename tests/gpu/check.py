@@ -59,7 +59,8 @@ def examine(program: Program, compiled: Compiled) -> Report:
     temporaries = compiled.temporary_bytes / (4 * size)
     if temporaries > program.temporaries:
         message = f"temporaries of {temporaries:.2f} X; the limit is {program.temporaries} X"
-        fault("memory", message, traffic.large_writes(program.temporaries / 3))
+        alone = list(traffic.large_writes(program.temporaries))
+        fault("memory", message, alone or traffic.large_writes(program.temporaries / 3))
 
     if rounded := rounded_products(module):
         fault("precision", "products are rounded to TF32, or below", rounded)
@@ -81,12 +82,13 @@ def table(reports: Iterable[Report]) -> str:
 
 
 def _describe(module: Module, op: Op) -> str:
-    """A fusion has the source of only one of its operations, if any."""
+    """Under `custom_vmap` JAX keeps only the outer lines, so the operation's path is given too."""
     stack = next(filter(None, map(module.stack, op.inside())), [])
     ours = [(Path(file), line) for file, line in stack if Path(file).is_relative_to(ROOT)]
     source = " < ".join(f"{file.relative_to(ROOT)}:{line}" for file, line in ours[:3])
     arrays = op.shape if len(op.shape) < 80 else f"{op.shape[:77]}..."
-    return f"{op.name.rstrip('.0123456789')} {arrays} at {source or 'no line: XLA added it'}"
+    path = "/".join((op.find(r'op_name="([^"]*)"') or "added by XLA").split("/")[-5:])
+    return f"{op.name.rstrip('.0123456789')} {arrays} ({path}) {source}"
 
 
 def _compiled(program: Program, dump: Path | None, load: Path | None) -> Compiled:

@@ -36,6 +36,10 @@ def l2_gradient(X, y, l2):
     return jax.grad(lambda l2: jnp.sum(jl.fit(X, y, l2=l2).params.coef ** 2))(l2)
 
 
+def loss_gradient(X, params, y):
+    return jax.grad(jl.negative_log_likelihood)(params, X, y)
+
+
 def standard_errors(X, y, fit):
     return jl.infer(fit, X, y, cov="HC3").se
 
@@ -48,8 +52,10 @@ def at_params(function):
     return lambda X, params, *rest: function(params, X, *rest)
 
 
-N, D, K = 4_000_000, 512, 7
+N, D = 4_000_000, 512
+K = 7  # the most classes that D unpenalised columns are allowed
 TALL, Y, LABELS = (N, D), array(N), array(N, dtype=np.int32)
+SETS = (100_000, 500)
 BINARY = jl.Params(array(D), array())
 SOFTMAX = jl.SoftmaxParams(array(K, D), array(K))
 
@@ -59,19 +65,14 @@ PROGRAMS = [
     Program("lasso", partial(jl.fit, l1=1.0), TALL, (Y,)),
     Program("wide", partial(jl.fit, l2=1.0), (20_000, 100_000), (array(20_000),)),
     Program("bootstrap", lambda X, y, w: jl.fit_many(X, y, weights=w), TALL, (Y, array(8, N))),
-    Program("small-sets", jax.vmap(jl.fit), (100_000, 500, 10), (array(100_000, 500),)),
+    # With ten columns each vector of logits is 0.1 X, so the limit only rules out a copy.
+    Program("small-sets", jax.vmap(jl.fit), (*SETS, 10), (array(*SETS),), temporaries=1),
     Program("grad", l2_gradient, TALL, (Y, array())),
     Program("train", jl.train, TALL, (Y,)),
-    Program("infer", standard_errors, TALL, (Y, a_fit), loops=False),
+    Program("infer", standard_errors, TALL, (Y, a_fit)),
     Program("predict", at_params(jl.predict_proba), TALL, (SOFTMAX,), loops=False, reads=1),
     Program("loss", at_params(jl.negative_log_likelihood), TALL, (BINARY, Y), loops=False, reads=1),
     Program("gradient", at_params(jl.analytic_gradient), TALL, (BINARY, Y), loops=False),
-    Program(
-        "autodiff",
-        at_params(jax.grad(jl.negative_log_likelihood)),
-        TALL,
-        (SOFTMAX, LABELS),
-        loops=False,
-    ),
+    Program("autodiff", loss_gradient, TALL, (SOFTMAX, LABELS), loops=False),
     Program("hessian", at_params(jl.analytic_hessian), TALL, (BINARY, Y), loops=False),
 ]

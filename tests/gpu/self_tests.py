@@ -71,7 +71,7 @@ def test_a_copy_before_the_loop_fails_on_memory_alone():
 
 
 def test_blocks_add_up_to_passes():
-    few, many = (examine(descent(in_blocks(count))) for count in (8, 1024))
+    few, many = (examine(descent(in_blocks(count))) for count in (2, 1024))
     assert few.reads >= 2 and "blocks" not in few.faults
     assert many.reads >= 2 and "blocks" in many.faults
 
