@@ -1,5 +1,6 @@
 """What the solver is given, how near to the optimum it must come, and what it returns."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +27,10 @@ class Options:
     tol: float | None = None
     max_steps: int | None = None
     route: Route = Route()  # noqa: RUF009  (it is immutable)
+
+    @property
+    def n_logits(self) -> int:
+        return math.prod(self.family.shape)
 
 
 class Inputs(NamedTuple):

@@ -79,7 +79,7 @@ def make_request(
         if settings.n_classes or not known or not penalty.smooth or np.any(penalty.l2):
             raise ValueError(
                 "firth=True is for the binary model with no other penalty or bound. "
-                "Drop `l1`, `l2`, `lower`, `upper` and `n_classes`, or use `l2` in place of `firth`."
+                "Drop `l1`, `l2`, `lower`, `upper` and `n_classes`, or use `l2` instead."
             )
         penalty = penalty._replace(firth=Firth())
     if unpenalised and not holds_hessian(n_logits, len(unpenalised)):

@@ -49,7 +49,7 @@ class Fit:
     names: tuple[str, ...] | None = _static(None)
     lower: Array | None = None
     upper: Array | None = None
-    model: Any = _static(None)
+    model: Any = field(default=None, metadata={"static": True})
 
     def __post_init__(self) -> None:
         # JAX also builds a Fit around placeholders, such as the axes for `vmap`.

@@ -11,6 +11,7 @@ from jaxlogit._input import as_data, cast, is_sparse, is_tracing, working_dtype
 from jaxlogit._input.checks import check_values
 from jaxlogit._input.data import Data
 from jaxlogit._input.processes import failing_together, share_text
+from jaxlogit._request import family_for
 from jaxlogit._route.machine import free_bytes
 from jaxlogit._xp import is_jax
 
@@ -59,7 +60,7 @@ def shard_rows(
     own = [device for device in devices if device.process_index == jax.process_index()]
     with failing_together():
         _check_room(data, share, own)
-        check_values(data, n_classes=n_classes, whole=jax.process_count() == 1)
+        check_values(data, family_for(n_classes), whole=jax.process_count() == 1)
         shares = [
             jax.block_until_ready(jax.device_put(_share(data, index * share, share), device))
             for index, device in enumerate(own)

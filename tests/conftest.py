@@ -1,9 +1,12 @@
+import contextlib
 import os
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+
+from jaxlogit._route.route import forced
 
 # Test workers share one GPU, so none may reserve most of its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -18,6 +21,13 @@ def shared():
     if not path.is_dir():
         pytest.skip("../shared is absent")
     return path
+
+
+@pytest.fixture
+def force():
+    """`force(place=..., method=..., chunk=...)` sets the route for the rest of the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **choices: stack.enter_context(forced(**choices))
 
 
 @pytest.fixture(params=["float32", "float64"])

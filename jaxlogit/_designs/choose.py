@@ -18,7 +18,7 @@ from jaxlogit._xp import Array, is_jax
 
 
 def as_design(x: Any, dtype: Any = None, centre: Array = None, centre_rows: bool = True) -> Any:
-    """Centring the products instead of the rows saves a pass, but cancels if the centre is large."""
+    """Centring the products, not the rows, saves a pass, but cancels if the centre is large."""
     if isinstance(x, Design):
         return x
     x = x if dtype is None else x.astype(dtype, copy=False)

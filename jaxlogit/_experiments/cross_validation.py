@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlogit._designs.choose import as_design
-from jaxlogit._experiments.batch import on_host, replaced, stacked_batch, where_data_lie
+from jaxlogit._experiments.batch import on_host, replaced, stacked_batch
 from jaxlogit._experiments.draws import used_rows
 from jaxlogit._experiments.folds import Split, make_splits
 from jaxlogit._experiments.grids import Grid, check_grid_fits, check_targets, make_grid

@@ -11,7 +11,7 @@ from jaxlogit._experiments.batch import on_host
 from jaxlogit._input import Data, is_traced, is_tracing
 from jaxlogit._input.labels import as_codes
 from jaxlogit._limits import MOST_FITS, check_count, check_results
-from jaxlogit._route.chunks import is_accelerated
+from jaxlogit._route.machine import is_accelerated
 from jaxlogit._xp import Array, is_jax
 
 _THREEFRY = "threefry2x32"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogit._experiments.batch import on_host, replaced, where_data_lie
+from jaxlogit._experiments.batch import on_host, replaced
 from jaxlogit._input import Data, as_array, check_values, is_traced
 from jaxlogit._input.names import without_keys
 from jaxlogit._limits import MOST_FITS, MOST_GRID_POINTS, check_count, check_results

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlogit._experiments.batch import Batch, alone, replaced, wants_x64, where_data_lie
+from jaxlogit._experiments.batch import Batch, alone, replaced, wants_x64
 from jaxlogit._fit import fit_traced
 from jaxlogit._input import Data, cast, is_sparse, is_tracing
 from jaxlogit._problem import Inputs, Options, Solution, promised_accuracy

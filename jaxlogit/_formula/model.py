@@ -19,7 +19,6 @@ from jaxlogit._formula.summary import Summary
 from jaxlogit._inference.checks import FitStatistics, fit_statistics, influence
 from jaxlogit._inference.distributions import ChiSquaredTest, interval, two_sided_p
 from jaxlogit._inference.infer import infer
-from jaxlogit._inference.information import as_theta
 from jaxlogit._inference.profile import profile_intervals
 from jaxlogit._inference.ratio import likelihood_ratio_test, ratio_statistics
 from jaxlogit._inference.result import Inference
@@ -204,7 +203,7 @@ class FormulaFit:
 
     @property
     def _theta(self) -> np.ndarray:
-        return as_theta(self.fit)
+        return self.fit.params.theta
 
     @property
     def _aliased(self) -> np.ndarray:

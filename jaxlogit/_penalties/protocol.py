@@ -41,5 +41,5 @@ class Penalty:
 def step_to(target: Array, theta: Array) -> Array:
     """`target - theta`, lengthened if rounding would leave `theta + step` short of a kink there."""
     xp, step = namespace(target, theta), target - theta
-    short = (theta + step - target) * xp.sign(step) < 0
+    short = xp.where(step > 0, theta + step < target, theta + step > target)
     return xp.where(short, step * (1 + 2 * float(np.finfo(step.dtype).eps)), step)

@@ -1,6 +1,5 @@
 """Whether to compile a batch, and how to cut it into chunks that fit in a cache or in memory."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +19,7 @@ def worth_compiling(batch: Any, options: Options, repeats: int = 1) -> bool:
     x = batch.typical.data.x
     if is_sparse(x) or options.route.chunk is not None:
         return not is_sparse(x) and bool(options.route.chunk)
-    (n, d), n_logits = x.shape, math.prod(options.family.shape)
+    (n, d), n_logits = x.shape, options.n_logits
     if is_jax(x) and (machine.is_accelerated(x) or len(x.sharding.device_set) > 1):
         return True
     if batch.size < _LEAST_MEMBERS or x.nbytes > machine.COPIED_BYTES:
@@ -28,9 +27,9 @@ def worth_compiling(batch: Any, options: Options, repeats: int = 1) -> bool:
     seconds = machine.MEMBER_SECONDS + machine.NUMBER_SECONDS * n * d * n_logits
     loops = repeats * batch.size * seconds / machine.LOOP_SECONDS
     if not (is_plain(batch, options) and batch.typical.penalty.smooth):
-        return is_small(x, options) and loops > 5
+        return is_small(x, options.n_logits) and loops > 5
     shares_products = "x" not in batch.varying and d <= min(n, machine.CHEAP_TERMS)
-    return (is_small(x, options) or shares_products) and loops > 1
+    return (is_small(x, options.n_logits) or shares_products) and loops > 1
 
 
 def is_plain(batch: Any, options: Options) -> bool:
@@ -39,7 +38,7 @@ def is_plain(batch: Any, options: Options) -> bool:
 
 
 def chunk_size(batch: Any, options: Options, pooled: bool, threads: int = 1) -> int:
-    x, n_logits = batch.typical.data.x, math.prod(options.family.shape)
+    x, n_logits = batch.typical.data.x, options.n_logits
     n, d = x.shape
     terms = n_logits * (d + 1)
     own_hessian = not pooled or "l2" in batch.varying or not batch.typical.penalty.smooth

@@ -19,7 +19,7 @@ def stays_on_device(inputs: Inputs, options: Options) -> bool:
     if not is_jax(x) or place:
         return is_jax(x) and place is Place.DEVICE
     return len(x.sharding.device_set) > 1 or (
-        machine.is_accelerated(x) and not is_small(x, options)
+        machine.is_accelerated(x) and not is_small(x, options.n_logits)
     )
 
 
@@ -29,11 +29,11 @@ def choose_place(inputs: Inputs, options: Options) -> tuple[Place, float]:
     if stays_on_device(inputs, options):
         return Place.DEVICE, 0
     if route.place not in (None, Place.DEVICE):
-        return route.place, route.room or 0
+        return route.place, route.room or math.inf
     portable = isinstance(x, np.ndarray) and x.dtype.isnative and x.itemsize <= 8
     if not portable or inputs.penalty.l1 is not None:  # the host screens out most of its columns
         return Place.HOST, 0
-    sweeps, flops = _effort(len(x), x.shape[1], math.prod(options.family.shape))
+    sweeps, flops = _effort(len(x), x.shape[1], options.n_logits)
     spare = flops / (machine.CORE_FLOPS * _cores()) - machine.COMPILE_SECONDS
     copy = x.nbytes / machine.COPY_BYTES_A_SECOND
     if spare < copy or (device := machine.default_device()).platform == "cpu":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit._limits import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
-from jaxlogit._problem import Options, Problem, Target
+from jaxlogit._problem import Problem, Target
 from jaxlogit._route import machine
 from jaxlogit._route.route import Method
 from jaxlogit._xp import Array
@@ -22,16 +22,16 @@ class Plan(NamedTuple):
     needs_hessian: bool
 
 
-def is_small(x: Array, options: Options) -> bool:
+def is_small(x: Array, n_logits: int) -> bool:
     """Whether exact Newton steps, run to the last digits, cost next to nothing."""
-    n, terms = x.shape[0], math.prod(options.family.shape) * (x.shape[1] + 1)
+    n, terms = x.shape[0], n_logits * (x.shape[1] + 1)
     return n * terms <= machine.SMALL_NUMBERS and (n + terms) * terms**2 <= machine.SMALL_FLOPS
 
 
 def make_plan(problem: Problem, rarest_share: float = 0.5) -> Plan:
     rows, options = problem.rows, problem.options
-    (n, d), n_logits = rows.data.x.shape, math.prod(options.family.shape)
-    small = is_small(rows.data.x, options)
+    (n, d), n_logits = rows.data.x.shape, options.n_logits
+    small = is_small(rows.data.x, options.n_logits)
     target = Target.of(options.dtype, options.tol, small and rows.data.y.dtype == np.float64)
 
     method = options.route.method or _method(problem, small, n_logits)
@@ -55,7 +55,7 @@ def patient_plan(problem: Problem, plan: Plan, n_terms: int) -> Plan:
 
 def affords_exact_steps(problem: Problem, plan: Plan) -> tuple[bool, bool]:
     """Whether they are possible, and whether they are cheap enough to turn to soon."""
-    d, n_logits = problem.rows.data.x.shape[1], math.prod(problem.options.family.shape)
+    d, n_logits = problem.rows.data.x.shape[1], problem.options.n_logits
     needed, terms = plan.method is Method.FULL or plan.needs_hessian, n_logits * (d + 1)
     possible = problem.penalty.convex and holds_hessian(n_logits, d)
     possible &= needed or problem.rows.xp is np or terms <= machine.TRACED_EXACT_TERMS

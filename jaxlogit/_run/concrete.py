@@ -15,6 +15,7 @@ from scipy.sparse import issparse
 from jaxlogit._families.bernoulli import BERNOULLI
 from jaxlogit._penalties.combined import Penalties
 from jaxlogit._problem import Inputs, Options, Problem, Solution
+from jaxlogit._route.machine import STREAMED_BYTES
 from jaxlogit._route.place import choose_place, stays_on_device
 from jaxlogit._route.plan import gains_from_screening, is_small
 from jaxlogit._route.route import Place
@@ -39,7 +40,9 @@ def solve_concrete(inputs: Inputs, options: Options) -> Solution:
             return _solve_on_device(_to_device(inputs, options), options)
     with host_problem(inputs, options) as problem:
         if place is Place.STREAM:
-            problem = problem._replace(rows=StreamedStorage(problem.rows, room))
+            problem = problem._replace(
+                rows=StreamedStorage(problem.rows, room, int(min(room / 2, STREAMED_BYTES)))
+            )
         return solve_on_host(problem)
 
 
@@ -65,7 +68,11 @@ def _solve(problem: Problem) -> Solution:
 def _one_class_separated(problem: Problem, attempted: Solution) -> Solution | None:
     """The usual way for many classes to separate, which binary fits find far sooner."""
     options, columns = problem.options, np.flatnonzero(problem.penalty.unpenalised)
-    if not options.family.shape or not len(columns) or is_small(problem.rows.data.x, options):
+    if (
+        not options.family.shape
+        or not len(columns)
+        or is_small(problem.rows.data.x, options.n_logits)
+    ):
         return None
     rows = (
         problem.rows if len(columns) == len(problem.penalty.l2) else problem.rows.columns(columns)
@@ -95,7 +102,7 @@ def host_problem(inputs: Inputs, options: Options) -> Iterator[Problem]:
         data.x.sum_duplicates()
     if issparse(data.x):  # its products wait for the indices, so float64 costs little
         data = data._replace(x=data.x.astype(np.float64, copy=False))
-    if issparse(data.x) or is_small(data.x, options):
+    if issparse(data.x) or is_small(data.x, options.n_logits):
         data = data.in_float64()
     with host_threads() as threads:
         yield Problem(HostStorage(data, threads), options, *inputs[1:])

@@ -79,7 +79,7 @@ def _solve_jvp(
 
 
 def _objective_at(inputs: Inputs, solution: Solution, options: Options) -> Objective:
-    """The solver's objective about a robust centre, with the terms that rest on kinks held there."""
+    """The objective about a robust centre, with the terms that rest on kinks held there."""
     objective = build_objective(on_device(inputs, options))
     weights = inputs.data.weights
     shared = inputs.data._replace(

@@ -51,9 +51,8 @@ class Exact(NamedTuple):
     def propose(
         self, objective: Objective, target: Target, last: Point, point: Point, extra: Totals
     ) -> Proposal:
-        return self.propose_from(
-            objective, target, point, extra, self.measure_hessian(objective, extra)
-        )
+        hessian = Root.of(objective, extra, self.basis, self.scale)
+        return self.propose_from(objective, target, point, extra, hessian)
 
     def propose_from(
         self, objective: Objective, target: Target, point: Point, totals: Totals, hessian: Root

@@ -5,7 +5,6 @@ Newton decrement is then a distance in standard errors, however large or small t
 """
 
 import dataclasses
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,7 +61,7 @@ class Objective:
 
     @property
     def n_logits(self) -> int:
-        return math.prod(self.family.shape)
+        return self.options.n_logits
 
     @property
     def l2(self) -> Array:
@@ -215,7 +214,7 @@ def _survey(rows: Storage, options: Options) -> tuple[Totals, Array]:
     unit = rows.xp.ones((), np.float64 if rows.xp is np else rows.data.y.dtype)
     if rows.data.weights is not None:  # so that their squares neither overflow nor vanish
         unit = 1 / labels.reduce(reductions.largest_weight)["max_weight"]
-    totals = labels.reduce(reductions.labels, family, unit, width=math.prod(family.shape))
+    totals = labels.reduce(reductions.labels, family, unit, width=options.n_logits)
     return totals, unit * totals["classes"].sum() / totals["squared_weight"]
 
 

@@ -92,9 +92,7 @@ def by_hessian(
     # Under separation the curvature falls until the slope along it is rounding, and `change` too.
     inflation = (curvature.diagonal * curvature.variance * objective.unpenalised).max()
     fresh = (fall * inflation * max(10 * objective.eps, 1e-12) < 1) & (proof.shortfall < _STALE)
-    if (
-        objective.eps > 1e-10 and objective.options.unpenalised_columns
-    ):  # in float32, that comes far sooner
+    if objective.in_float32 and objective.options.unpenalised_columns:  # there, far sooner
         moves = measured.rows.column_max() * xp.sqrt(curvature.variance) * objective.unpenalised
         fresh &= fall * rounding * moves.max() < MOST_CHANGE
     return proof._replace(distance=xp.where(fresh, proof.distance, np.inf))

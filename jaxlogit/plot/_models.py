@@ -12,11 +12,12 @@ from matplotlib.lines import Line2D
 from jaxlogit._inference.distributions import critical_value, interval
 from jaxlogit._inference.result import Inference, term_names
 from jaxlogit._input import Data, as_array, as_data, check_aligned, check_values, is_sparse
-from jaxlogit._input.model_input import as_params, class_count
+from jaxlogit._input.model_input import as_params
 from jaxlogit._input.names import select_columns
 from jaxlogit._limits import MOST_BINS, check_count
-from jaxlogit._model.sums import AnyParams
+from jaxlogit._params import AnyParams
 from jaxlogit._predict import predict_proba
+from jaxlogit._request import family_for
 from jaxlogit._result import Fit
 from jaxlogit._xp import is_jax
 from jaxlogit.model import logits, sigmoid
@@ -44,7 +45,7 @@ def curve(
         inference: from `infer`, to add a band of pointwise Wald intervals at `level`.
     """
     params, data = _model_and_data(model, X, y)
-    if class_count(params) is not None:
+    if params.family.n_classes is not None:
         raise ValueError("curve draws binary models. For several classes, use `boundary`.")
     j, name = _column(feature, data)
     values = _values(data, j)
@@ -100,7 +101,7 @@ def boundary(
     _, reduced = _at_means(params, data, [i, j])
     p = predict_proba(reduced, np.stack(np.meshgrid(across, up), axis=-1))
 
-    n_classes, shown = class_count(params), _some_rows(data)
+    n_classes, shown = params.family.n_classes, _some_rows(data)
     colours = _class_colours(n_classes or 2)
     if n_classes is None:
         p = np.stack([1 - p, p], axis=-1)
@@ -178,7 +179,7 @@ def _model_and_data(model: Any, X: Any, y: Any) -> tuple[AnyParams, Data]:
     params = jax.device_get(as_params("model", model))
     if np.isnan(params.coef).any() or np.isnan(params.intercept).any():
         raise ValueError("The parameters are NaN, which marks a failed fit: look at its `status`.")
-    data = _on_host(select_columns(X, params.names), y, n_classes=class_count(params))
+    data = _on_host(select_columns(X, params.names), y, n_classes=params.family.n_classes)
     if (d := params.coef.shape[-1]) != data.X.shape[1]:
         raise ValueError(f"X has {data.X.shape[1]} columns, but the model has {d}.")
     return params, data._replace(names=params.names or data.names)
@@ -187,7 +188,7 @@ def _model_and_data(model: Any, X: Any, y: Any) -> tuple[AnyParams, Data]:
 def _on_host(X: Any, y: Any, weights: Any = None, n_classes: int | None = None) -> Data:
     X, y, weights = (np.asarray(a) if is_jax(a) else a for a in (X, y, weights))
     data = as_data(X, y, weights, n_classes=n_classes)
-    check_values(data, n_classes=n_classes)
+    check_values(data, family_for(n_classes))
     return data
 
 

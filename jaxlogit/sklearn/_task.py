@@ -137,7 +137,7 @@ def _arguments(task: Task, classes: Array) -> dict[str, Any]:
     X, labels = task.X, task.labels
     # Only a `tol` under the default counts, and a small problem is solved exactly anyway.
     tighter = task.tol < _DEFAULT_TOL and X.dtype == np.float64
-    tighter = tighter and not is_small(X.shape[0], task.shape[0] * task.shape[1])
+    tighter = tighter and not is_small(X, task.shape[0])
     return {
         "X": X,
         "y": labels if classes.all() else np.maximum(classes.cumsum() - 1, 0)[labels],

@@ -14,14 +14,14 @@ from scipy import sparse
 
 import jaxlogit as jl
 from jaxlogit import Status
-from jaxlogit._experiments import chunks, run
+from jaxlogit._experiments import run
 from jaxlogit._storage import progress
 
 N, D = 1000, 9
 
 
 @pytest.fixture
-def compiled(monkeypatch):
+def compiled(monkeypatch, force):
     """Small batches take the route of large ones, in several chunks. Lists who was refitted."""
     refitted, solve_each = [], run._solve_each
 
@@ -29,8 +29,7 @@ def compiled(monkeypatch):
         refitted.extend(indices)
         return solve_each(batch, options, indices, job)
 
-    monkeypatch.setattr(chunks, "_LOOP_SECONDS", 0)
-    monkeypatch.setattr(chunks, "_PRODUCT_MEMBERS", 4)
+    force(chunk=4)
     monkeypatch.setattr(run, "_solve_each", spy)
     return refitted
 

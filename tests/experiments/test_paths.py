@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import jaxlogit as jl
-from jaxlogit._experiments import chunks
 from jaxlogit._experiments.folds import make_splits
 
 KEY = jax.random.key(0)
@@ -87,13 +86,13 @@ def test_an_automatic_ridge_grid_spans_the_path_in_any_units(storage):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_each_target_gets_its_own_penalty(monkeypatch, compiled):
+def test_each_target_gets_its_own_penalty(force, compiled):
     X, y, _ = jl.datasets.correlated(1500, D)
     Y = np.stack([y, np.random.default_rng(0).permutation(y), np.ones_like(y)])
     options = {"l2_grid": 10 * GRID, "folds": np.arange(1500) % 3}
     singles = [jl.cross_validate(None, X, y, **options) for y in Y[:2]]
     if compiled:
-        monkeypatch.setattr(chunks, "_LOOP_SECONDS", 0)
+        force(chunk=64)
     result = jl.cross_validate(None, X, Y, **options)
     assert result.l2[0] < result.l2[1] and result.fold_fits.coef.shape == (3, 3, 5, D)
     for target, single in enumerate(singles):

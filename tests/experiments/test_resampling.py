@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import jaxlogit as jl
-from jaxlogit._experiments import chunks, draws
+from jaxlogit._experiments import draws
+from jaxlogit._route.route import forced
 
 KEY = jax.random.key(0)
 N = 200
@@ -20,8 +21,9 @@ def counts(index, n):
 
 
 @pytest.fixture
-def compiled(monkeypatch):
-    monkeypatch.setattr(chunks, "_LOOP_SECONDS", 0)
+def compiled():
+    with forced(chunk=64):
+        yield
 
 
 def test_a_draw_is_a_fit_of_resampled_rows():
@@ -40,12 +42,11 @@ def test_a_draw_is_a_fit_of_resampled_rows():
 
 
 @pytest.mark.slow
-def test_draws_depend_on_no_chunk_size_route_or_padding(monkeypatch):
+def test_draws_depend_on_no_chunk_size_route_or_padding(force):
     X, y, _ = jl.datasets.correlated(2000, 5)
     looped = jl.bootstrap(KEY, X, y, draws=11)
     shuffled = jl.permutation_test(KEY, X, y, draws=11).null_statistics
-    monkeypatch.setattr(chunks, "_LOOP_SECONDS", 0)
-    monkeypatch.setattr(chunks, "_PRODUCT_MEMBERS", 4)
+    force(chunk=4)
     padded = np.insert(X, [0, 9], 7, axis=0), np.insert(y, [0, 9], 1)
     weights = np.insert(np.ones(2000), [0, 9], 0)
     chunked = jl.bootstrap(KEY, *padded, weights=weights, draws=17)

@@ -363,7 +363,9 @@ def test_jax_in_jax_out_with_no_compilation(fit, caplog):
     with jax.log_compiles():
         found = jl.infer(fit, x, Y, cov="HC3")
         jl.fit_statistics(fit, X, Y), jl.influence(fit, X, Y)
-    assert not caplog.records
+        assert not caplog.records
+        jax.jit(lambda x: x + 1)(x)
+    assert caplog.records  # so a compilation would have been seen
     assert isinstance(found.root, jax.Array) and isinstance(jl.infer(fit, X, Y).se, np.ndarray)
     assert_allclose(found.se, R_ERRORS["HC3"][0], rtol=1e-5)
 

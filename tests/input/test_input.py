@@ -19,6 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlogit as jl
 from jaxlogit._input import as_data, as_penalty, check_values
+from jaxlogit._request import family_for
 
 # Small integers, which every dtype holds exactly.
 X = np.random.default_rng(0).integers(0, 4, (60, 2)).astype(float)
@@ -92,7 +93,7 @@ def gradient(X, y, **given):
 
 
 def validate(X, y, n_classes=None, **given):
-    check_values(as_data(X, y, **given, n_classes=n_classes), n_classes=n_classes)
+    check_values(as_data(X, y, **given, n_classes=n_classes), family_for(n_classes))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -279,8 +280,14 @@ def test_a_bad_value_beyond_the_first_block(convert):
 
 
 def test_penalties():
-    assert as_penalty("l2", 2, 3) == 2.0
-    assert_array_equal(jax.jit(lambda a: as_penalty("l2", [a, 1.0], 2))(-1.0), [-1, 1])
+    data = as_data(np.zeros((3, 2)), np.zeros(3))
+    assert_array_equal(as_penalty("l2", 2, data), [2.0, 2.0])
+    assert_array_equal(
+        jax.jit(lambda a: as_penalty("l2", [a, 1.0], data._replace(host=False, dtype=a.dtype)))(
+            -1.0
+        ),
+        [-1, 1],
+    )
     for value, message in [
         (-1.0, "l2 is -1"),
         (np.nan, "l2 is nan"),
@@ -288,7 +295,7 @@ def test_penalties():
         ([1.0], r"shape \(1,\), but X has 2 columns"),
     ]:
         with pytest.raises(ValueError, match=message):
-            as_penalty("l2", value, 2)
+            as_penalty("l2", value, data)
 
 
 @pytest.mark.parametrize("kind", KINDS)

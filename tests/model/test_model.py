@@ -13,7 +13,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlogit as jl
-from jaxlogit import _functions
+from jaxlogit._route.machine import THREADED_NUMBERS
 
 # Ten ones and thirty zeros at x = 0, and the reverse at x = 1.
 TABLE_X = np.repeat([0.0, 1.0], 40)[:, None]
@@ -324,7 +324,7 @@ def test_many_blocks_of_an_integer_matrix():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sums_on_threads_are_those_of_the_repeated_rows(problem, dtype):
     params, X, y, extras = problem
-    copies = _functions._SWEPT_ENTRIES // X.size + 1
+    copies = THREADED_NUMBERS // X.size + 1
     tall = {name: np.repeat(part, copies, axis=0) for name, part in extras.items()}
     tall_X, tall_y = np.repeat(X.astype(dtype), copies, axis=0), np.repeat(y, copies)
     for total in jl.negative_log_likelihood, jl.analytic_gradient, jl.analytic_hessian:

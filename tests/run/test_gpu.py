@@ -7,13 +7,11 @@ import pytest
 from jax import lax
 
 import jaxlogit as jl
-from jaxlogit import _fit
-from jaxlogit._run import traced
-from jaxlogit._storage.device import DeviceStorage
+from jaxlogit._route.route import Place
 
 
 @pytest.fixture
-def gpu_branches(monkeypatch):
+def gpu_branches(monkeypatch, force):
     """What a fit on a GPU would trace, run on the default device."""
     platform_dependent = lax.platform_dependent
 
@@ -21,17 +19,13 @@ def gpu_branches(monkeypatch):
         return platform_dependent(*args, default=cuda or default)
 
     monkeypatch.setattr(lax, "platform_dependent", as_on_cuda)
-    monkeypatch.setattr(
-        traced, "device_storage", lambda data, size=1: DeviceStorage(data, True, size)
-    )
-    monkeypatch.setattr(
-        _fit, "stays_on_device", lambda inputs, _: isinstance(inputs.data.x, jax.Array)
-    )
+    force(place=Place.DEVICE, accelerated=True)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"l1": 1.0}, {"firth": True}, {"n_classes": 3, "l2": 1.0}])
-def test_fit_lowers_for_cuda(options):
+def test_fit_lowers_for_cuda(options, force):
+    force(accelerated=True)
     shapes = (
         jax.ShapeDtypeStruct((50_000, 40), np.float32),
         jax.ShapeDtypeStruct((50_000,), np.int32),

@@ -14,6 +14,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
 import jaxlogit as jl
+from jaxlogit._route.route import Place, forced
 
 seeded = settings(max_examples=15, derandomize=True, deadline=None, database=None)
 seeds = st.integers(0, 10**6)
@@ -60,7 +61,9 @@ def test_the_two_drivers_agree(n, d, jax_dtype):
     rng = np.random.default_rng(1)
     X = (X * rng.uniform(0.1, 10, d) + 5).astype(jax_dtype)
     problem = {"weights": rng.uniform(0, 2, n), "offset": rng.normal(size=n), "l2": rng.random(d)}
-    host, traced = jl.fit(X, y, **problem), jax.jit(jl.fit)(X, y, **problem)
+    with forced(place=Place.HOST):
+        host = jl.fit(X, y, **problem)
+    traced = jax.jit(jl.fit)(X, y, **problem)
     for fit in (host, traced):
         assert fit.coef.dtype == jax_dtype
         assert_optimal(fit, X, y, **problem)

@@ -12,18 +12,17 @@ from scipy import sparse
 import jaxlogit as jl
 from jaxlogit._families.bernoulli import Bernoulli
 from jaxlogit._families.softmax import Softmax
+from jaxlogit._penalties.combined import Penalties
+from jaxlogit._problem import Options, Problem, Target
 from jaxlogit._solver.curvature import full_curvature
 from jaxlogit._solver.minimise import measure_hessian
 from jaxlogit._solver.objective import build_objective
 from jaxlogit._solver.penalty_proof import by_penalty
 from jaxlogit._solver.pooled_proof import probed_share
-from jaxlogit._problem import Options, Problem
-from jaxlogit._solver.proof import by_hessian
-from jaxlogit._solver.proof import MOST_CHANGE, Proof
-from jaxlogit._problem import NEAR, Target, promised_accuracy
-from jaxlogit._storage.protocol import Block
+from jaxlogit._solver.proof import MOST_CHANGE, Proof, by_hessian
 from jaxlogit._storage.device import DeviceStorage
 from jaxlogit._storage.host import HostStorage
+from jaxlogit._storage.protocol import Block
 
 N, D = 4000, 20
 ANY_DISTANCE = Target(10.0, 10.0, 1.0)
@@ -43,7 +42,7 @@ def near_the_optimum(n_classes, l2, l1):
 
     options = Options(Softmax(n_classes) if n_classes else Bernoulli(), X.dtype, ())
     rows = HostStorage(Block(X, y, weights))
-    objective = build_objective(Problem(rows, options, l2, l1 if l1.any() else None))
+    objective = build_objective(Problem(rows, options, Penalties(l2, l1).simplified()))
     best = objective.from_caller(optimum.params.astype(float).reshape(objective.shape))
     support = objective.identified & ((best != 0) | (not l1.any()))
     factor = full_curvature(objective, objective.hessian(best, False), 1e-16, support).factor
@@ -67,7 +66,7 @@ def looseness(proofs, points):
 def test_any_hessian_bounds_the_distance(n_classes, penalty, stride, staleness, most):
     objective, factor, best, points = near_the_optimum(n_classes, *PENALTIES[penalty])
     anchor = best + staleness * factor @ np.random.default_rng(1).standard_normal(len(best))
-    measured = measure_hessian(objective.sample(stride), anchor, rough=False)
+    measured = measure_hessian(objective.sample(stride), anchor)
     proofs = [
         by_hessian(objective, ANY_DISTANCE, point, measured, proposed=best - point.theta)
         for point, _ in points
@@ -97,7 +96,9 @@ def test_the_probe_finds_a_direction_that_has_lost_its_curvature(kept):
     weights, options = np.where(X[:, 3], kept, 1.0), Options(Bernoulli(), X.dtype, range(D))
     with jax.enable_x64(True):
         pool, member = (
-            build_objective(Problem(DeviceStorage(Block(*rows), False), options, jnp.zeros(D)))
+            build_objective(
+                Problem(DeviceStorage(Block(*rows), False), options, Penalties(jnp.zeros(D)))
+            )
             for rows in jax.device_put([(X, y), (X, y, weights)])
         )
         curvature = full_curvature(pool, pool.hessian(pool.null, False), 1e-16)

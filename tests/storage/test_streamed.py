@@ -8,23 +8,17 @@ import sys
 import threading
 import time
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import jaxlogit as jl
-from jaxlogit._families.bernoulli import Bernoulli
-from jaxlogit._families.softmax import Softmax
-from jaxlogit._route import place as route
-from jaxlogit._route import plan
-from jaxlogit._route.place import Route
-from jaxlogit._run import concrete
-from jaxlogit._problem import Inputs, Options
+from jaxlogit._route import machine
+from jaxlogit._route.route import Place, forced
 from jaxlogit._storage import progress, streamed
-from jaxlogit._storage.protocol import Block
 from jaxlogit._storage.host import HostStorage
+from jaxlogit._storage.protocol import Block
 from jaxlogit._storage.streamed import StreamedStorage
 from jaxlogit._storage.threads import host_threads
 
@@ -33,19 +27,9 @@ X, Y, _ = jl.datasets.correlated(ROWS, 40, 0.5)
 X = X + 5
 
 
-@pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(streamed, "_BLOCK_BYTES", 2**20)
-
-
-@pytest.fixture(params=[Route.COPY, Route.STREAM], ids=["copy", "stream"])
-def routed_fit(request, monkeypatch):
-    def fit(*data, **options):
-        with monkeypatch.context() as patch:
-            patch.setattr(concrete, "choose_route", lambda *_: (request.param, 2**21))
-            return jl.fit(*data, **options)
-
-    return fit
+@pytest.fixture(params=[Place.COPY, Place.STREAM], ids=["copy", "stream"])
+def routed_fit(request):
+    return forced(place=request.param, room=2**21)(jl.fit)
 
 
 def memory_map(folder, array):
@@ -93,39 +77,8 @@ def test_routes_report_failures(routed_fit):
         routed_fit(x, Y, **rows)
 
 
-@pytest.mark.parametrize(
-    ("n", "d", "n_classes", "free", "expected"),
-    [
-        (10**4, 768, 10, 60e9, Route.HOST),  # over before the program is compiled
-        (10**7, 100, None, 60e9, Route.HOST),  # over before the copy is made
-        (10**6, 768, 1000, 60e9, Route.COPY),
-        (500_000, 4096, None, 60e9, Route.COPY),
-        (10**8, 768, 1000, 60e9, Route.STREAM),
-        (10**8, 768, 3, 60e9, Route.HOST),  # each sweep is quicker than its transfer
-    ],
-)
-def test_the_route_follows_the_work_and_the_room(monkeypatch, n, d, n_classes, free, expected):
-    def choice(platform):
-        memory = {"bytes_limit": free, "bytes_in_use": 0}
-        device = SimpleNamespace(platform=platform, memory_stats=lambda: memory)
-        monkeypatch.setattr(route, "default_device", lambda: device)
-        return route.choose_route(inputs, options)[0]
-
-    monkeypatch.setattr(route, "_cores", lambda: 16)
-    inputs = Inputs(Block(np.broadcast_to(np.float32(0), (n, d)), None), np.ones(d))
-    options = Options(Softmax(n_classes) if n_classes else Bernoulli(), np.dtype(np.float32), ())
-    assert choice("gpu") is expected
-    assert choice("cpu") is Route.HOST
-
-
-def test_the_default_device_reports_its_room():
-    device = streamed.default_device()
-    free = streamed.free_bytes(device)
-    assert free == np.inf if device.platform == "cpu" else 1e8 < free < 1e12
-
-
 def test_each_row_is_counted_once_and_only_the_room_is_kept():
-    rows = StreamedStorage(HostStorage(Block(X, Y.astype(float))), room=3 * 2**20)
+    rows = StreamedStorage(HostStorage(Block(X, Y.astype(float))), 3 * 2**20, 2**20)
     for _ in range(2):
         totals = rows.reduce(count)
         assert totals["count"] == ROWS
@@ -148,12 +101,12 @@ def test_the_next_block_travels_while_this_one_is_reduced(monkeypatch):
 
     monkeypatch.setattr(StreamedStorage, "_fetch", noting_fetch)
     monkeypatch.setattr(streamed, "_add_block", waiting_add)
-    StreamedStorage(HostStorage(Block(X, Y.astype(float)))).reduce(count)
+    StreamedStorage(HostStorage(Block(X, Y.astype(float))), 0, 2**20).reduce(count)
     assert overlapped == [True, True]
 
 
 def test_a_memory_map_is_fitted_in_place(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "_SAMPLE_BYTES", 2**22)
+    monkeypatch.setattr(machine, "SAMPLE_BYTES", 2**22)
     x, y = memory_map(tmp_path, np.tile(X, (12, 1))), np.tile(Y, 12).astype(float)
     with threadpool_limits(2):
         tracemalloc.start()
@@ -171,7 +124,7 @@ def test_only_a_terminal_gets_a_progress_bar(monkeypatch, capsys, wrap, terminal
     monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    wrap(HostStorage(Block(X, Y.astype(float)))).reduce(count)
+    wrap(HostStorage(Block(X, Y.astype(float))), 0, 2**20).reduce(count)
     shown = capsys.readouterr().err
     assert "Reading X" in shown and "/30.0k" in shown if terminal else shown == ""
 
