@@ -17,6 +17,10 @@ test: .venv/with-test $(EXTRAS:%=.venv/with-%)
 test-slow: .venv/with-test $(EXTRAS:%=.venv/with-%)
 	$(PYTEST) -m slow
 
+.PHONY: gpu-report
+gpu-report: .venv/with-test $(addprefix .venv/with-,$(or $(EXTRAS),cuda))
+	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
+
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -9,13 +9,10 @@ from jax import lax
 
 from benchmarks.race import Peer
 
-NEWTON, VMAPPED_NEWTON = "JAX Newton", "JAX Newton, vmapped"
-OPTAX, TORCH = "optax L-BFGS", "PyTorch L-BFGS"
-
 _dot = functools.partial(jnp.dot, precision=lax.Precision.HIGHEST)
 
 
-def _newton(X, y, weights, steps):
+def newton_loop(X, y, weights, steps):
     def step(_, theta):
         p = jax.nn.sigmoid(_dot(X, theta[1:]) + theta[0])
         residual, curvature = weights * (p - y), weights * p * (1 - p)
@@ -30,24 +27,26 @@ def _newton(X, y, weights, steps):
     return theta[1:], theta[0]
 
 
-def _newton_over_datasets(X, y, steps):
-    return jax.vmap(lambda X, y: _newton(X, y, 1.0, steps))(X, y)
-
-
-def _newton_over_weights(X, y, weights, steps):
+@jax.jit
+def _newton(X, y, weights, steps):
+    if X.ndim == 3:
+        return jax.vmap(lambda X, y: newton_loop(X, y, 1.0, steps))(X, y)
+    if weights is None:
+        return newton_loop(X, y, 1.0, steps)
     # Each member has its own weighted copy of X, so they are vmapped 128 at a time.
-    return lax.map(lambda w: _newton(X, y, w, steps), weights, batch_size=min(128, len(weights)))
+    size = min(128, len(weights))
+    return lax.map(lambda w: newton_loop(X, y, w, steps), weights, batch_size=size)
 
 
 def newton(X, y, weights=None) -> Peer:
-    """It is vmapped over X (B, n, d) or over weights (B, n)."""
-    if weights is not None:
-        name, run, data = VMAPPED_NEWTON, _newton_over_weights, (X, y, weights)
-    elif X.ndim == 3:
-        name, run, data = VMAPPED_NEWTON, _newton_over_datasets, (X, y)
-    else:
-        name, run, data = NEWTON, _newton, (X, y, 1.0)
-    return Peer(name, functools.partial(jax.jit(run), *data), compiles=True, most=20, always=True)
+    """It is vmapped over X (B, n, d) or over weights (B, n), and keeps X's precision."""
+
+    def solve(steps):
+        with jax.enable_x64(X.dtype == "float64"):
+            return _newton(X, y, weights, steps)
+
+    name = "JAX Newton" if X.ndim == 2 and weights is None else "JAX Newton, vmapped"
+    return Peer(name, solve, "benchmarks.device_peers", compiles=True, always=True)
 
 
 @functools.partial(jax.jit, static_argnames="n_classes")
@@ -76,7 +75,7 @@ def _optax_lbfgs(X, y, steps, n_classes):
 
 def optax_lbfgs(X, y, n_classes=None) -> Peer:
     solve = functools.partial(_optax_lbfgs, X, y, n_classes=n_classes)
-    return Peer(OPTAX, solve, compiles=True, effort=8, most=500)
+    return Peer("optax L-BFGS", solve, compiles=True, effort=8)
 
 
 def torch_lbfgs(X, y, n_classes=None) -> Peer:
@@ -112,4 +111,4 @@ def torch_lbfgs(X, y, n_classes=None) -> Peer:
         lbfgs.step(mean_loss)
         return coef.detach().cpu().numpy().T, intercept.detach().cpu().numpy()
 
-    return Peer(TORCH, solve, "torch", compiles=True, effort=8, most=500)
+    return Peer("PyTorch L-BFGS", solve, "torch", compiles=True, effort=8)

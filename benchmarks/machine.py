@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import threadpoolctl
 
-_PACKAGES = "jax numpy scipy optax scikit-learn glum statsmodels skglm torch".split()  # noqa: SIM905
+_PACKAGES = ("jax", "numpy", "scipy", "optax", "scikit-learn", "statsmodels", "torch")
 
 
 def describe() -> dict[str, str]:

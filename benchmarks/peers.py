@@ -1,23 +1,34 @@
-"""The CPU libraries, each set up to minimise jaxlogit's objective."""
+"""The CPU libraries, each set up to minimise jaxlogit's objective, with its input checks off."""
 
 import dataclasses
 import functools
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.race import BY_TOLERANCE, PATIENCE_SECONDS, OutOfTimeError, Peer, tolerance
+from benchmarks.race import PATIENCE_SECONDS, OutOfTimeError, Peer, tolerance
 from benchmarks.timing import Timed
 from benchmarks.yardstick import Answer, Problem, Yardstick
 
-SKLEARN, STATSMODELS = "sklearn.linear_model", "statsmodels.api"
+SKLEARN = "sklearn.linear_model"
+CHOLESKY, CG, LBFGS = "newton-cholesky", "newton-cg", "lbfgs"
+
+
+def _fit(model, X, y, **options) -> Answer:
+    from sklearn import config_context
+
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        model.fit(X, y, **options)
+    return model.coef_.copy(), np.copy(model.intercept_)
 
 
 def scikit_learn(problem: Problem, solver: str, init: Answer | None = None) -> Peer:
+    X, y, weights = problem.X, problem.y, problem.weights
+
     def solve(steps):
         from sklearn.linear_model import LogisticRegression
 
@@ -26,57 +37,86 @@ def scikit_learn(problem: Problem, solver: str, init: Answer | None = None) -> P
         )
         if init is not None:
             model.coef_, model.intercept_ = np.atleast_2d(init[0]), np.atleast_1d(init[1])
-        model.fit(problem.X, problem.y, sample_weight=problem.weights)
-        return model.coef_, model.intercept_
+        if weights is None:
+            return _fit(model, X, y)
+        used = weights > 0  # a bootstrap draw leaves out a third of the rows
+        return _fit(model, X[used], y[used], sample_weight=weights[used])
 
-    return Peer(f"scikit-learn {solver}", solve, SKLEARN, effort=8 if solver == "lbfgs" else 4)
+    effort = 8 if solver == LBFGS else 4 if init is None else 2
+    return Peer(f"scikit-learn {solver}", solve, SKLEARN, effort=effort)
 
 
-def glum(problem: Problem) -> Peer:
+def solvers(problem: Problem, *names: str) -> list[Peer]:
+    """float32 is faster but may stall short of the gap, so it is tried in both precisions."""
+    peers = [scikit_learn(problem, name) for name in names]
+    if problem.X.dtype == np.float64:
+        return peers
+    return peers + solvers(dataclasses.replace(problem, X=problem.X.astype(float)), *names)
+
+
+def cross_validated(model_class, X, y, grid, folds, **options) -> Answer:
+    """The first fold's path, from our `LogisticRegressionCV` or from scikit-learn's."""
+    model = model_class(alphas=grid, cv=folds, scoring="neg_log_loss", **options)
+    _fit(model, X, y)
+    path = model.coefs_paths_[0, 0]
+    return path[..., :-1], path[..., -1]
+
+
+def scikit_learn_cv(X, y, grid, folds, solver: str) -> Peer:
+    """It starts each penalty's fit from the one before."""
+
+    def solve(effort):
+        from sklearn.linear_model import LogisticRegressionCV
+
+        options = {"solver": solver, "tol": tolerance(effort), "max_iter": 300}
+        return cross_validated(LogisticRegressionCV, X, y, grid, folds, **options)
+
+    return Peer(f"LogisticRegressionCV {solver}", solve, SKLEARN, effort=8, by_tolerance=True)
+
+
+def liblinear(problem: Problem) -> Peer:
+    """It penalises every column, so the intercept's is large, which makes that negligible."""
+    size = 100.0
+    design = size * with_ones(problem.X / np.float64(size))
+
     def solve(steps):
-        from glum import GeneralizedLinearRegressor
+        from sklearn.linear_model import LogisticRegression
 
-        alpha = problem.l2 / len(problem.y)
-        model = GeneralizedLinearRegressor(
-            family="binomial", alpha=alpha, l1_ratio=0, max_iter=steps, gradient_tol=1e-15
-        ).fit(problem.X, problem.y)
-        return model.coef_, model.intercept_
+        model = LogisticRegression(alpha=problem.l1, l1_ratio=1, solver="liblinear", random_state=0)
+        model.set_params(fit_intercept=False, max_iter=steps, tol=1e-12)
+        (theta,), _ = _fit(model, design, problem.y)
+        return theta[1:], size * theta[0]
 
-    return Peer("glum", solve, "glum", most=50)
+    return Peer("scikit-learn liblinear", solve, SKLEARN, effort=16)
 
 
 def with_ones(X: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(X)), X])
 
 
-def statsmodels(problem: Problem) -> Peer:
+def statsmodels(problem: Problem, init: Answer | None = None) -> Peer:
     """`Logit` has no ridge, so it solves, and is judged on, the unpenalised problem."""
-    design = functools.cache(lambda: with_ones(problem.X))
+    design, y = with_ones(problem.X), problem.y
+    start = None if init is None else np.append(init[1], init[0])
 
     def solve(steps):
         from statsmodels.api import Logit
 
-        theta = Logit(problem.y, design(), check_rank=False).fit(maxiter=steps, disp=0).params
+        theta = Logit(y, design, check_rank=False).fit(start, maxiter=steps, disp=0).params
         return theta[1:], theta[0]
 
     judge = functools.partial(Yardstick, dataclasses.replace(problem, l2=0.0))
-    note = "without the ridge" if problem.l2 else ""
-    return Peer("statsmodels", solve, STATSMODELS, most=35, judge=judge, note=note)
+    return Peer("statsmodels", solve, "statsmodels.api", judge=judge if problem.l2 else None)
 
 
-def loop(peers: Sequence[Peer], members: int, **changes) -> Peer:
+def loop(peers: Sequence[Peer], members: int, kind: str = "loop", **changes) -> Peer:
     """One peer after another, standing for a loop over `members` problems."""
 
     def solve(effort):
         return _stack([peer.solve(effort) for peer in peers])
 
-    notes = [
-        peers[0].note,
-        len(peers) < members and f"{len(peers)} of {members:,} timed, and scaled",
-    ]
-    settings = {"name": f"{peers[0].name}, loop", "judge": None, **changes}
-    note, share = "; ".join(filter(None, notes)), len(peers) / members
-    return dataclasses.replace(peers[0], solve=solve, share=share, note=note, **settings)
+    settings = {"name": f"{peers[0].name}, {kind}", "judge": None, **changes}
+    return dataclasses.replace(peers[0], solve=solve, share=len(peers) / members, **settings)
 
 
 def _stack(answers: Sequence[Answer]) -> Answer:
@@ -85,35 +125,7 @@ def _stack(answers: Sequence[Answer]) -> Answer:
 
 
 def lasso_paths(X: np.ndarray, y: np.ndarray, grid: np.ndarray) -> list[Peer]:
-    """Each goes down the grid of L1 penalties, with warm starts where it has them."""
-    n, by_column = len(y), np.asfortranarray(X)
-
-    def walk(model, set_penalty: Callable, X: np.ndarray) -> Answer:
-        answers, deadline = [], time.perf_counter() + PATIENCE_SECONDS
-        for l1 in grid:
-            if time.perf_counter() > deadline:
-                raise OutOfTimeError
-            model.set_params(**set_penalty(l1)).fit(X, y)
-            answers.append((model.coef_.copy(), np.copy(model.intercept_)))
-        return _stack(answers)
-
-    def by_skglm(effort):
-        from skglm import SparseLogisticRegression
-
-        model = SparseLogisticRegression(tol=tolerance(effort), max_iter=100, warm_start=True)
-        return walk(model, lambda l1: {"alpha": l1 / n}, by_column)
-
-    def by_glum(effort):
-        from glum import GeneralizedLinearRegressor
-
-        model = GeneralizedLinearRegressor(
-            family="binomial",
-            l1_ratio=1,
-            alpha=list(grid / n),
-            alpha_search=True,
-            gradient_tol=tolerance(effort),
-        ).fit(by_column, y)
-        return model.coef_path_, model.intercept_path_
+    """Each goes down the grid of L1 penalties, with warm starts."""
 
     def by_saga(effort):
         from sklearn.linear_model import LogisticRegression
@@ -121,17 +133,19 @@ def lasso_paths(X: np.ndarray, y: np.ndarray, grid: np.ndarray) -> list[Peer]:
         model = LogisticRegression(
             l1_ratio=1, solver="saga", tol=tolerance(effort), max_iter=1000, warm_start=True
         )
-        return walk(model, lambda l1: {"alpha": l1}, X)
+        answers, deadline = [], time.perf_counter() + PATIENCE_SECONDS
+        for l1 in grid:
+            if time.perf_counter() > deadline:
+                raise OutOfTimeError
+            answers.append(_fit(model.set_params(alpha=l1), X, y))
+        return _stack(answers)
 
     def by_glmnet(effort):
-        return glmnet_path(by_column, y, grid, tolerance(effort))
+        return glmnet_path(X, y, grid, tolerance(effort))
 
-    glmnet_settings = {**BY_TOLERANCE, "effort": 14, "always": True}
     return [
-        Peer("glum", by_glum, "glum", **BY_TOLERANCE),
-        Peer("skglm", by_skglm, "skglm", compiles=True, **BY_TOLERANCE),
-        Peer("scikit-learn saga", by_saga, SKLEARN, **BY_TOLERANCE),
-        Peer("R glmnet", by_glmnet, "Rscript", note="its default is 1e-07", **glmnet_settings),
+        Peer("R glmnet", by_glmnet, "Rscript", effort=16, by_tolerance=True),
+        Peer("scikit-learn saga, warm loop", by_saga, SKLEARN, effort=6, by_tolerance=True),
     ]
 
 

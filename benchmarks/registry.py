@@ -1,5 +1,6 @@
 """The table of cases, and the scale that shrinks them."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -27,7 +28,10 @@ class Scale(NamedTuple):
 
 class Case(NamedTuple):
     group: str
-    run: Callable[[Scale], Iterable[Result]]
+    results: Callable[[Scale], Iterable[Result]]
+
+    def run(self, scale: Scale) -> list[Result]:
+        return list(self.results(scale))
 
 
 CASES: dict[str, Case] = {}
@@ -37,7 +41,7 @@ def case(group: str, name: str, **arguments) -> Callable:
     """Register a generator of results, which is called with the scale and `arguments`."""
 
     def register(function: Callable) -> Callable:
-        CASES[name] = Case(group, lambda scale: function(scale, **arguments))
+        CASES[name] = Case(group, functools.partial(function, **arguments))
         return function
 
     return register

@@ -1,13 +1,13 @@
 """The clock."""
 
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
-REPEATS = {3: 8.0, 10: 1.5}  # so many runs, unless they have already taken so many seconds
-MIN_SECONDS = 0.1  # quick calls are repeated until they have run for this long
+LEAST_RUNS = 3
 PAUSE_SECONDS = 0.15  # OpenBLAS threads spin for about 0.1 s after their last job
 
 
@@ -24,17 +24,10 @@ def once(call: Callable[[], Any]) -> Timed:
     return answer if isinstance(answer, Timed) else Timed(answer, seconds)
 
 
-def least(call: Callable[[], Any], earlier: Sequence[float] = ()) -> float:
-    """The least time of several runs, of which `earlier` have been made already."""
-    pause()
-    times, deadline = list(earlier), time.perf_counter() + MIN_SECONDS
-    while time.perf_counter() < deadline or any(
-        len(times) < runs and sum(times) < seconds for runs, seconds in REPEATS.items()
-    ):
-        times.append(once(call).seconds)
-    return min(times)
-
-
-def pause() -> None:
-    """Let the last contender's threads fall asleep."""
+def median(call: Callable[[], Any], earlier: Sequence[float] = (), seconds: float = 0.4) -> float:
+    """The median of runs that fill `seconds`, three at least, of which `earlier` are made."""
     time.sleep(PAUSE_SECONDS)
+    times, deadline = list(earlier), time.perf_counter() + seconds
+    while len(times) < LEAST_RUNS or time.perf_counter() < deadline:
+        times.append(once(call).seconds)
+    return statistics.median(times)

@@ -16,9 +16,6 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 Answer = tuple[Any, Any]  # (coef, intercept); both have a leading axis in a batch
 
-# jaxlogit's default accuracy, in standard errors. A distance of t is an objective gap of t^2 / 2.
-PROMISED = {"float64": 1e-3, "float32": 1e-2}
-
 
 @dataclass(frozen=True)
 class Problem:
@@ -40,8 +37,6 @@ class Yardstick:
         self.batch = not isinstance(problems, Problem)
         self.problems = list(problems) if self.batch else [problems]
         self.optima = np.array([minimum(*pair) for pair in self._pairs(start)])
-        distance = PROMISED[str(self.problems[0].X.dtype)]
-        self.promised_gap = float(distance**2 / 2 / self.optima.min())
 
     @np.errstate(invalid="ignore")  # a failed fit is NaN, and its gap is infinite
     def gap(self, answer: Answer) -> float:
@@ -77,7 +72,7 @@ def minimum(problem: Problem, theta: np.ndarray) -> float:
         slope = smooth + np.where(theta == 0, -np.clip(smooth, -l1, l1), l1 * np.sign(theta))
         orthant = np.sign(np.where(theta == 0, -slope, theta))
         step = _newton_step(problem, theta, slope, l2, free=(orthant != 0) | (l1 == 0))
-        last = -np.vdot(slope, step) / 2 <= 1e-11 * value
+        last = -np.vdot(slope, step) / 2 <= 1e-10 * value
         for length in 0.5 ** np.arange(1 if last else 40):
             trial = theta + length * step
             trial[(l1 > 0) & (trial * orthant < 0)] = 0
@@ -90,20 +85,26 @@ def minimum(problem: Problem, theta: np.ndarray) -> float:
 
 
 def _newton_step(problem, theta, slope, l2, free):
-    if len(theta) == 1 and not scipy.sparse.issparse(problem.X):
-        hessian = _sum_over_rows(_hessian, problem, theta) + np.diag(l2)
-        step = np.zeros_like(theta)
-        step[free] = -np.linalg.solve(hessian[np.ix_(free[0], free[0])], slope[free])
-        return step
+    if scipy.sparse.issparse(problem.X):
+        diagonal = _sum_over_rows(_hessian_diagonal, problem, theta) + l2
+        precondition = functools.partial(np.multiply, 1 / diagonal)
+    else:
+        hessian = _sum_over_rows(_mean_hessian, problem, theta) + np.diag(l2)
+        if len(theta) == 1:
+            step = np.zeros_like(theta)
+            step[free] = -np.linalg.solve(hessian[np.ix_(free[0], free[0])], slope[free])
+            return step
+        precondition = np.linalg.inv(hessian).__rmatmul__
 
     def times_hessian(vector):
-        vector = vector.reshape(theta.shape)
         return (_sum_over_rows(_hessian_product, problem, theta, vector) + l2 * vector) * free
 
-    diagonal = _sum_over_rows(_hessian_diagonal, problem, theta) + l2
-    hessian = LinearOperator((theta.size, theta.size), times_hessian, dtype=float)
-    jacobi = scipy.sparse.diags_array(1 / diagonal.ravel())
-    return cg(hessian, -slope.ravel(), rtol=1e-2, M=jacobi)[0].reshape(theta.shape)
+    def operator(function):
+        shape = theta.size, theta.size
+        return LinearOperator(shape, lambda v: function(v.reshape(theta.shape)), dtype=float)
+
+    step, _ = cg(operator(times_hessian), -slope.ravel(), rtol=1e-2, M=operator(precondition))
+    return step.reshape(theta.shape)
 
 
 def _sum_over_rows(term: Callable, problem: Problem, theta: np.ndarray, *more) -> np.ndarray:
@@ -114,6 +115,9 @@ def _sum_over_rows(term: Callable, problem: Problem, theta: np.ndarray, *more) -
         return term(np, X, y, weights, theta, *more)
     on_device = isinstance(X, jax.Array)
     rows = (2**27 if on_device else 2**20) // max(theta.shape)
+    # Blocks of one size, where that is possible, are compiled for once.
+    fewest = -(-n // rows)
+    rows = next((n // k for k in range(fewest, 2 * fewest) if n % k == 0), rows)
     run = _compiled(term) if on_device else functools.partial(term, np)
     with jax.enable_x64(True):
         blocks = (slice(start, start + rows) for start in range(0, n, rows))
@@ -161,9 +165,11 @@ def _gradient(xp, X, y, weights, theta):
     return _project(xp, X, weights[:, None] * (xp.exp(eta - normaliser) - labels))
 
 
-def _hessian(xp, X, y, weights, theta):
+def _mean_hessian(xp, X, y, weights, theta):
+    """The mean of the classes' own blocks, which for a binary model is the Hessian."""
     p = _probabilities(xp, X, y, theta)
-    root = xp.column_stack([xp.ones(len(X)), X]) * xp.sqrt(weights[:, None] * p * (1 - p))
+    curvature = weights * (p * (1 - p)).mean(axis=1)
+    root = xp.column_stack([xp.ones(len(X)), X]) * xp.sqrt(curvature)[:, None]
     return root.T @ root
 
 

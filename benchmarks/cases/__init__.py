@@ -1,6 +1,5 @@
 """Importing this package registers every case, in the order in which they run."""
 
-# isort: off
-from benchmarks.cases import fits, batches, costs, functions, analyses, helpers, gpu
+from benchmarks.cases import awkward, batches, costs, fits, gpu, real, transforms
 
-__all__ = ["analyses", "batches", "costs", "fits", "functions", "gpu", "helpers"]
+__all__ = ["awkward", "batches", "costs", "fits", "gpu", "real", "transforms"]

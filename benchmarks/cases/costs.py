@@ -1,132 +1,83 @@
-"""What a fit costs besides its warm time: reads, memory, first calls and growth with the rows."""
+"""What a fit costs besides its time: reads of X, and memory. Linux only."""
 
 import re
-import subprocess
-import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 import jaxlogit as jl
-from benchmarks import fresh, timing
+from benchmarks import timing
 from benchmarks.cases.batches import bootstrap_counts
-from benchmarks.cases.fits import SHAPES, correlated, dense_race
+from benchmarks.cases.fits import correlated, size
 from benchmarks.race import GAP
-from benchmarks.registry import Scale, case
+from benchmarks.registry import case
 from benchmarks.results import OURS, Result, Row
 from benchmarks.yardstick import Problem, Yardstick
 
-TALL = SHAPES["tall"][:2]
+
+def _anonymous_bytes() -> int:
+    return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def _in_fresh_process(title, work, X, y, *arguments, problems=None) -> tuple[Result, dict]:
-    measured = fresh.measure(work, X, y, *arguments)
-    gap = Yardstick(problems or Problem(X, y), measured["answer"]).gap(measured["answer"])
-    row = Row(OURS, measured["seconds"], gap, note="the first call in a process, after import")
-    return Result(title, [row], accurate=gap <= GAP), measured
+def _watched(call: Callable[[], Any]) -> tuple[Any, int]:
+    """The answer, and the most that memory grew by, besides the page cache, seen every 2 ms."""
+    sizes, done = [_anonymous_bytes()], threading.Event()
+
+    def watch():
+        while not done.wait(0.002):
+            sizes.append(_anonymous_bytes())
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        return call(), max(*sizes, _anonymous_bytes()) - sizes[0]
+    finally:
+        done.set()
 
 
-def _tall(scale: Scale) -> tuple[np.ndarray, np.ndarray, str]:
-    n, d = scale.shape(*TALL)
-    return *correlated(n, d, 0.9), f"{n:,} x {d}"
+def _judged(title: str, problems: Problem | list[Problem], answer: Any) -> Result:
+    gap = Yardstick(problems, answer).gap(answer)
+    return Result(title, [Row(OURS, error=gap)], accurate=gap <= GAP)
 
 
 @case("costs", "reads")
 def reads(scale):
-    """The fit is timed again beside the read, because the machine's speed drifts."""
-    X, y, size = _tall(scale)
-    error, vector = dense_race(scale, "tall").rows[0].error, np.ones(X.shape[1])
-    ours = Row(OURS, timing.least(lambda: jl.fit(X, y, l2=1.0)), error)
-    read = timing.least(lambda: X @ vector)
-    result = Result(f"{size}, in reads", [ours, Row("X @ v", read)], accurate=ours.error <= GAP)
-    yield result.limit("reads of X", ours.seconds / read, 10, "")
-
-
-@case("costs", "first-call-tall")
-def first_call_tall(scale):
-    X, y, size = _tall(scale)
-    result, measured = _in_fresh_process(f"{size}, first call", "fit", X, y)
-    result.rows += [row for row in dense_race(scale, "tall").rows[1:] if row.seconds]
-    result.note = "The peers' times are warm."
-    yield result.require(1).limit("extra memory", measured["extra"] / X.nbytes, 0.25, " of X")
-
-
-@case("costs", "scaling")
-def scaling(scale):
-    X, y, size = _tall(scale)
-    rows, memory = [], []
-    for n in len(y), len(y) // 10:
-        problem = Problem(X[:n], y[:n])
-        measured = fresh.measure("fit", problem.X, problem.y)
-        seconds = timing.least(lambda n=n: jl.fit(X[:n], y[:n], l2=1.0))
-        gap = Yardstick(problem, measured["answer"]).gap(measured["answer"])
-        note = f"{measured['extra'] / 1e6:.0f} MB besides X"
-        rows.append(Row(f"{OURS}, {n:,} rows", seconds, gap, measured["seconds"], note=note))
-        memory.append(max(measured["extra"], 1))
-    result = Result(f"{size}, and a tenth of it", rows, accurate=all(r.error <= GAP for r in rows))
-    result.limit("growth of time", rows[0].seconds / rows[1].seconds, 10, "x")
-    yield result.limit("growth of extra memory", memory[0] / memory[1], 10, "x")
-
-
-@case("costs", "first-call")
-def first_call(scale):
-    n, d = scale.shape(1_000, 10)
-    result, measured = _in_fresh_process(f"{n:,} x {d}, first call", "fit", *correlated(n, d, 0.9))
-    yield result.limit("time after import", measured["seconds"], 1.5, " s")
-
-
-@case("costs", "compilations")
-def compilations(scale):
-    (n, d), counts = scale.shape(5_000, 10), scale.count(50)
-    title = f"{counts} row counts from {n // 10:,} to {n:,}, {d} columns"
-    result, measured = _in_fresh_process(title, "fit_row_counts", *correlated(n, d, 0.9), counts)
-    yield result.limit("compilations", measured["compilations"], 0, "")
+    X, y = correlated(*scale.shape(1_000_000, 100))
+    answer, extra = _watched(lambda: jl.fit(X, y, l2=1.0).params)
+    ratio = timing.median(lambda: jl.fit(X, y, l2=1.0)) / timing.median(lambda: X @ answer.coef)
+    result = _judged(size(X), Problem(X, y), answer).limit("time over one `X @ v`", ratio, 10)
+    yield result.limit("extra memory", extra / X.nbytes, 0.25, " of X")
 
 
 @case("costs", "bootstrap-memory")
 def bootstrap_memory(scale):
-    (n, d), draws = scale.shape(100_000, 20), scale.count(10_000)
-    X, y = correlated(n, d, 0.9)
-    counts = np.asarray(bootstrap_counts(jax.random.key(0), 4, n), float)
-    problems = [Problem(X, y, weights=weights) for weights in counts]
-    title = f"{draws:,} bootstrap draws of {n:,} x {d}"
-    result, measured = _in_fresh_process(title, "bootstrap", X, y, draws, problems=problems)
-    yield result.limit("the process's peak memory", measured["peak"] / 1e9, 2, " GB")
+    (X, y), draws = correlated(*scale.shape(100_000, 20)), scale.count(10_000)
+    answer, extra = _watched(
+        lambda: jl.bootstrap(jax.random.key(0), X, y, draws=draws, l2=1.0).fits.params
+    )
+    problems = [Problem(X, y, weights=weights) for weights in bootstrap_counts(4, len(y))]
+    result = _judged(f"{draws:,} bootstrap draws of {size(X)}", problems, answer)
+    yield result.limit("extra memory", extra / 1e9, 2, " GB")
 
 
-@case("costs", "gradients")
-def gradients(scale):
-    """The hand-derived gradient against autodiff, both compiled, on JAX's default device."""
-    for n, d in scale.shape(1_000, 10), scale.shape(500_000, 100):
-        X, y = correlated(n, d, 0.9)
-        exact = np.append((0.5 - y) @ X, np.sum(0.5 - y))
-        arguments = jax.device_put((jl.Params(np.zeros(d), np.float64(0)), X, y))
-        ways = {
-            f"{OURS} analytic_gradient": jax.jit(jl.analytic_gradient),
-            "jax.grad": jax.jit(jax.grad(jl.negative_log_likelihood)),
-        }
-        rows = []
-        for name, way in ways.items():
-            first = timing.once(lambda way=way, arguments=arguments: way(*arguments))
-            seconds = timing.least(lambda way=way, arguments=arguments: way(*arguments))
-            error = np.abs(np.append(*first.answer) - exact).max() / np.abs(exact).max()
-            rows.append(Row(name, seconds, float(error), first.seconds))
-        title = f"gradient of {n:,} x {d}, {arguments[1].dtype}"
-        yield Result(title, rows, measure="relative error").require(1)
-
-
-@case("disk", "memory-map")
+@case("costs", "memory-map")
 def memory_map(scale):
-    """It writes 8 GB to the temporary folder, and needs a process of its own."""
-    gigabytes = 8 * scale.factor
-    command = [sys.executable, "-m", "benchmarks.memory_map", f"--gigabytes={gigabytes}"]
-    done = subprocess.run(command, cwd=fresh.CHECKOUT, capture_output=True, text=True)
-    pattern = r"fit: (\S+) s .*, (\S+) standard .*\n.*: (\S+) GB.*\nreads of X: (\S+)"
-    if not (found := re.search(pattern, done.stdout)):
-        raise RuntimeError(done.stderr[-2000:] or done.stdout)
-    seconds, distance, memory, passes = map(float, found.groups())
-    rows = [Row(OURS, seconds, distance, note="from a cold page cache")]
-    title = f"a memory map of {gigabytes:g} GB"
-    result = Result(title, rows, measure="standard errors off", accurate=distance < 1e-3)
-    result.limit("memory besides the page cache", memory, 1.5, " GB")
-    yield result.limit("reads of X", passes, 8, "")
+    """It writes 8 GB to the temporary folder."""
+    (rows, d), blocks, rng = scale.shape(100_000, 100), 100, np.random.default_rng(0)
+    coef, intercept = jl.datasets.correlated(1, d).params
+    with tempfile.NamedTemporaryFile() as file:
+        labels = []
+        for seed in range(blocks):
+            block = jl.datasets.correlated(rows, d, seed=1 + seed).X
+            labels.append(rng.logistic(size=rows) < block @ coef + intercept)
+            file.write(block.data)
+        file.flush()
+        y = np.concatenate(labels).astype(float)
+        X = np.memmap(file.name, float, "r", shape=(len(y), d))
+        answer, extra = _watched(lambda: jl.fit(X, y, l2=1.0).params)
+        result = _judged(f"a memory map of {X.nbytes / 1e9:.2g} GB", Problem(X, y), answer)
+    yield result.limit("extra memory, besides the page cache", extra / 1e9, 1.5, " GB")

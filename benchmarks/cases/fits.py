@@ -1,7 +1,7 @@
-"""Single fits and the lasso path, from NumPy float64."""
+"""Single fits and the lasso path, on simulated NumPy float64 data."""
 
-import copy
 import functools
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
@@ -9,136 +9,137 @@ from scipy.special import expit
 
 import jaxlogit as jl
 from benchmarks import peers
-from benchmarks.race import race
-from benchmarks.registry import Scale, case
+from benchmarks.peers import CG, CHOLESKY, LBFGS
+from benchmarks.race import Peer, race
+from benchmarks.registry import case
 from benchmarks.results import Result
 from benchmarks.yardstick import Problem, Yardstick
 
-# name: rows, columns, correlation of neighbouring columns, target ratio, a nearby shape
-SHAPES = {
-    "tall": (1_000_000, 100, 0.9, 8, (700_000, 120)),
-    "independent": (1_000_000, 100, 0.0, 3, (1_200_000, 70)),
-    "wide": (40_000, 768, 0.9, 3, (50_000, 600)),
-    "small": (1_000, 10, 0.9, 2, (1_500, 12)),
-}
-VARIANTS = {
-    "": "",
-    "-sorted": ", sorted by label",
-    "-unpenalised": ", no penalty",
-    "-nearby": "",
-}
 
-
-@functools.lru_cache(maxsize=1)
-def correlated(n: int, d: int, correlation: float, n_classes: int | None = None) -> tuple:
+def correlated(n: int, d: int, correlation: float = 0.9, n_classes: int | None = None) -> tuple:
     return jl.datasets.correlated(n, d, correlation, n_classes=n_classes)[:2]
 
 
-def describe(n: int, d: int, correlation: float) -> str:
-    return f"{n:,} x {d:,}, {'correlated' if correlation else 'independent'}"
+def draw_labels(eta: np.ndarray) -> np.ndarray:
+    """Labels for these logits, once they are scaled to mean -1 and standard deviation 2."""
+    eta = (eta - eta.mean(axis=-1, keepdims=True)) / eta.std(axis=-1, keepdims=True)
+    return (np.random.default_rng(2).random(eta.shape) < expit(2 * eta - 1)).astype(int)
 
 
-def race_fit(title: str, problem: Problem, rivals: list, **options) -> Result:
+def size(X, n_classes: int | None = None) -> str:
+    return f"{X.shape[0]:,} x {X.shape[1]:,}" + (f", {n_classes:,} classes" if n_classes else "")
+
+
+def race_fit(title: str, problem: Problem, rivals: list[Peer], **options) -> Result:
+    X, y = problem.X, problem.y
+    settings = {"l2": problem.l2, "l1": problem.l1, "n_classes": problem.n_classes}
+    judge = functools.partial(Yardstick, problem)
+    return race(title, lambda: jl.fit(X, y, **settings).params, rivals, judge, **options)
+
+
+def race_inference(title: str, X: np.ndarray, y: np.ndarray) -> Result:
+    """`Logit.fit` always computes the covariance, so it does the same work."""
+
     def ours():
-        return jl.fit(problem.X, problem.y, l2=problem.l2, n_classes=problem.n_classes).params
+        fit = jl.fit(X, y)
+        jl.infer(fit, X, y)
+        return fit.params
 
-    return race(title, ours, rivals, functools.partial(Yardstick, problem), **options)
-
-
-def dense_peers(problem: Problem, correlation: float) -> list:
-    """The likeliest first, since the rest are then stopped sooner."""
-    n, d = problem.X.shape
-    solvers = ["newton-cholesky", "newton-cg", "lbfgs"]
-    if not correlation:
-        solvers.reverse()
-    elif d > n / 100:
-        solvers[:2] = solvers[1::-1]
-    learners = [peers.scikit_learn(problem, solver) for solver in solvers]
-    return [*learners, peers.glum(problem), peers.statsmodels(problem)]
+    problem = Problem(X, y, l2=0.0)
+    return race(title, ours, [peers.statsmodels(problem)], functools.partial(Yardstick, problem))
 
 
-@functools.cache
-def _dense_race(scale: Scale, shape: str, variant: str) -> Result:
-    n, d, correlation, _, nearby = SHAPES[shape]
-    n, d = scale.shape(*(nearby if variant == "-nearby" else (n, d)))
-    X, y = correlated(n, d, correlation)
-    if variant == "-sorted":
-        order = np.argsort(y, kind="stable")
-        X, y = X[order], y[order]
-    problem = Problem(X, y, l2=0.0 if variant == "-unpenalised" else 1.0)
-    title = describe(n, d, correlation) + VARIANTS[variant]
-    # Small races are cheap, so there every peer runs every time.
-    kind = None if shape == "small" else shape
-    return race_fit(title, problem, dense_peers(problem, correlation), kind=kind, match=not variant)
+@case("simulated", "wide", shape=(40_000, 768), goal=3)
+@case("simulated", "independent", shape=(1_000_000, 100), goal=3, correlation=0.0)
+@case("simulated", "tall", shape=(1_000_000, 100), goal=8)
+def dense(scale, shape, goal, correlation=0.9):
+    problem = Problem(*correlated(*scale.shape(*shape), correlation))
+    order = [CHOLESKY, CG, LBFGS] if correlation else [LBFGS, CG, CHOLESKY]
+    title = f"{size(problem.X)}, {'correlated' if correlation else 'independent'}"
+    yield race_fit(title, problem, peers.solvers(problem, *order)).require(goal)
 
 
-def dense_race(scale: Scale, shape: str, variant: str = "") -> Result:
-    """It is run once, however many cases ask for it."""
-    return copy.deepcopy(_dense_race(scale, shape, variant))
-
-
-def dense(scale, shape, variant):
-    yield dense_race(scale, shape, variant).require(SHAPES[shape][3])
-
-
-for _shape in SHAPES:
-    for _variant in VARIANTS:
-        case("fit", _shape + _variant, shape=_shape, variant=_variant)(dense)
-
-
-@case("models", "multinomial")
+@case("simulated", "multinomial")
 def multinomial(scale):
-    (n, d), classes = scale.shape(30_000, 128), scale.width(10)
-    problem = Problem(*correlated(n, d, 0.9, classes), n_classes=classes)
-    solvers = ["newton-cg", "lbfgs", "newton-cholesky"]
-    rivals = [peers.scikit_learn(problem, solver) for solver in solvers]
-    yield race_fit(f"{n:,} x {d}, {classes} classes", problem, rivals).require(2)
+    classes = scale.width(10)
+    problem = Problem(*correlated(*scale.shape(30_000, 128), 0.9, classes), n_classes=classes)
+    rivals = peers.solvers(problem, LBFGS, CG)
+    yield race_fit(size(problem.X, classes), problem, rivals).require(2)
 
 
-@case("models", "sparse")
+@case("simulated", "sparse")
 def sparse(scale):
     """Counts of words, whose frequencies follow Zipf's law."""
-    n, d, entries = max(scale.count(200_000), 200), max(scale.count(50_000), 50), 40
+    n, d, entries = max(scale.count(100_000), 200), max(scale.count(25_000), 50), 40
     rng = np.random.default_rng(0)
     frequency = 1 / np.arange(1, d + 1)
     columns = rng.choice(d, n * entries, p=frequency / frequency.sum()).astype(np.int32)
     starts = np.arange(0, n * entries + 1, entries, dtype=np.int32)
     X = scipy.sparse.csr_array((np.ones(n * entries), columns, starts), (n, d))
     X.sum_duplicates()
-    eta = X @ rng.standard_normal(d)
-    y = (rng.random(n) < expit(2 * (eta - eta.mean()) / eta.std() - 1)).astype(int)
-    problem = Problem(X, y)
-    rivals = [peers.scikit_learn(problem, solver) for solver in ["newton-cg", "lbfgs"]]
-    yield race_fit(f"sparse {n:,} x {d:,}, {entries} entries a row", problem, rivals).require(2)
+    problem = Problem(X, draw_labels(X @ rng.standard_normal(d)))
+    yield race_fit(f"sparse {size(X)}", problem, peers.solvers(problem, CG, LBFGS)).require(2)
 
 
-@case("models", "lasso-path")
+@case("simulated", "lasso-path")
 def lasso_path(scale):
-    (n, d), count = scale.shape(10_000, 500), scale.width(50)
-    X, y = correlated(n, d, 0.9)
-    grid = np.abs((y - y.mean()) @ X).max() * np.geomspace(1, 0.01, count)
-    problems = [Problem(X, y, l2=0.0, l1=l1) for l1 in grid]
+    """From the least penalty that zeroes every coefficient down to a hundredth of it."""
+    X, y = correlated(*scale.shape(10_000, 500))
+    grid = np.abs((y - y.mean()) @ X).max() * np.geomspace(1, 0.01, scale.width(50))
     result = race(
-        f"lasso path, {n:,} x {d}, {count} penalties",
+        f"lasso path, {size(X)}, {len(grid)} penalties",
         lambda: jl.fit_path(X, y, l1_grid=grid).fits.params,
         peers.lasso_paths(X, y, grid),
-        functools.partial(Yardstick, problems),
-        match=False,
+        functools.partial(Yardstick, [Problem(X, y, l2=0.0, l1=l1) for l1 in grid]),
     )
-    result.note = "From the least penalty that zeroes every coefficient down to a hundredth of it."
-    yield result.require(2, "scikit-learn", "glum", "skglm").require(1, "R glmnet")
+    yield result.require(2, "scikit-learn").require(1, "R glmnet")
 
 
-@case("models", "inference")
+@case("simulated", "inference")
 def inference(scale):
-    n, d = scale.shape(1_000_000, 100)
-    problem = Problem(*correlated(n, d, 0.9), l2=0.0)
+    X, y = correlated(*scale.shape(300_000, 100))
+    yield race_inference(f"fit and infer, {size(X)}", X, y).require(3)
 
-    def ours():
-        fit = jl.fit(problem.X, problem.y)
-        jl.infer(fit, problem.X, problem.y)
-        return fit.params
 
-    # Logit.fit always computes the covariance.
-    rivals, judge = [peers.statsmodels(problem)], functools.partial(Yardstick, problem)
-    yield race(f"fit and infer, {n:,} x {d}", ours, rivals, judge, match=False).require(3)
+@case("first-calls", "small")
+def small(scale):
+    problem = Problem(*correlated(1_000, 10))
+    learners = [replace(peer, always=True) for peer in peers.solvers(problem, CHOLESKY, LBFGS)]
+    rivals = [peers.statsmodels(problem), *learners]
+    result = race_fit(f"one fit of {size(problem.X)}", problem, rivals, first="both")
+    yield result.require(1, "scikit-learn", first=True).require(1, "statsmodels")
+
+
+@case("hard", "lognormal-36", shape=(4_586, 17), classes=36)
+@case("hard", "lognormal-10", shape=(3_784, 38), classes=10)
+def lognormal(scale, shape, classes):
+    """Heavy tails put a few rows far out, where they look separated."""
+    (n, d), classes, rng = scale.shape(*shape), scale.width(classes), np.random.default_rng(0)
+    X = rng.lognormal(sigma=2, size=(n, d))
+    eta = (X - X.mean(axis=0)) / X.std(axis=0) @ rng.normal(0, 4 / d**0.5, (d, classes))
+    problem = Problem(X, (eta + rng.gumbel(size=eta.shape)).argmax(axis=1), n_classes=classes)
+    title, rivals = f"lognormal columns, {size(X, classes)}", peers.solvers(problem, CHOLESKY, CG)
+    yield race_fit(title, problem, rivals, first=None).require(2)
+
+
+@case("hard", "weak-lasso")
+def weak_lasso(scale):
+    X, y = correlated(scale.width(2_000), scale.width(1_000), 0.0)
+    problem = Problem(X, y, l2=0.0, l1=0.01)
+    title = f"lasso, {size(X)}, `l1=0.01`"
+    yield race_fit(title, problem, [peers.liblinear(problem)], first=None).require(1)
+
+
+def one_hot(levels: int, each: int = 30) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    """A factor without its first level. Every level has both labels."""
+    level = np.arange(levels * each) % levels
+    y = draw_labels(np.random.default_rng(0).standard_normal(levels)[level])
+    y[:levels], y[levels : 2 * levels] = 0, 1
+    return scipy.sparse.eye_array(levels, format="csr")[level][:, 1:], y
+
+
+@case("hard", "levels")
+def levels(scale):
+    problem = Problem(*one_hot(scale.count(3_000)), l2=0.0)
+    title = f"sparse one-hot, {size(problem.X)}, no penalty"
+    yield race_fit(title, problem, peers.solvers(problem, CG, LBFGS), first=None).require(1)

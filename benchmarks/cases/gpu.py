@@ -1,4 +1,7 @@
-"""float32 problems that are made on JAX's default device and stay there."""
+"""float32 problems that are made on JAX's default device and stay there.
+
+Compiling takes most of their time, so each has one peer, and one first call: its process's own.
+"""
 
 import functools
 
@@ -8,13 +11,13 @@ import numpy as np
 from jax import lax
 
 import jaxlogit as jl
-from benchmarks import device_peers, timing
+from benchmarks import device_peers
 from benchmarks.cases.batches import bootstrap_counts
-from benchmarks.cases.fits import describe
-from benchmarks.device_peers import NEWTON, OPTAX
+from benchmarks.cases.fits import race_fit, size
+from benchmarks.cases.transforms import race_gradients
 from benchmarks.race import installed, race
 from benchmarks.registry import case
-from benchmarks.results import OURS, Row
+from benchmarks.results import OURS
 from benchmarks.yardstick import Problem, Yardstick
 
 BLOCKS = 8  # X is made in blocks, so that making it needs little more memory than holding it
@@ -43,39 +46,35 @@ def on_device(n: int, d: int, correlation: float, n_classes: int | None = None) 
     return jax.block_until_ready(make(factor, coef))
 
 
-@case("gpu", "gpu-independent", shape=(8_000_000, 256), correlation=0.0)
-@case("gpu", "gpu-wide", shape=(500_000, 2_048), over_newton=4)
-@case("gpu", "gpu-medium", shape=(2_000_000, 768), over_newton=6)
-@case("gpu", "gpu-tall", shape=(8_000_000, 256), over_newton=4, most_reads=5)
-def single(scale, shape, correlation=0.9, over_newton=None, most_reads=None):
-    X, y = on_device(*scale.shape(*shape), correlation)
-    rivals = [device_peers.newton(X, y), device_peers.optax_lbfgs(X, y)]
-    result = race(
-        f"{describe(*X.shape, correlation)}, on the device",
-        lambda: jl.fit(X, y, l2=1.0).params,
-        [*rivals, device_peers.torch_lbfgs(X, y)],
-        functools.partial(Yardstick, Problem(X, y)),
-    ).require(2, NEWTON, OPTAX)
-    if over_newton:
-        result.require(over_newton, NEWTON)
-    product = functools.partial(jax.jit(jnp.dot), X, X[0])
-    read = timing.least(product)
-    result.rows.append(Row("X @ v", read, note="one read of X"))
-    if most_reads:
-        result.limit("reads of X", result.rows[0].seconds / read, most_reads, "")
-    yield result
+@case("gpu", "gpu-wide", shape=(500_000, 2_048), goal=4)
+@case("gpu", "gpu-medium", shape=(2_000_000, 768), goal=6)
+@case("gpu", "gpu-tall", shape=(8_000_000, 256), goal=4)
+def single(scale, shape, goal):
+    X, y = on_device(*scale.shape(*shape), 0.9)
+    yield race_fit(size(X), Problem(X, y), [device_peers.newton(X, y)], first="here").require(goal)
+
+
+@case("gpu", "gpu-gradient")
+def gradient(scale):
+    X, y = on_device(*scale.shape(2_000_000, 256), 0.9)
+    ways = {OURS: jl.analytic_gradient, "`jax.grad`": jax.grad(jl.negative_log_likelihood)}
+    title = f"a step with `analytic_gradient`, {size(X)}"
+    yield race_gradients(title, ways, X, y, None, steps=20).require(2)
 
 
 @case("gpu", "gpu-bootstrap")
 def bootstrap(scale):
+    """The peer's members repeat our first four resamples, which it gets for nothing."""
     X, y = on_device(*scale.shape(100_000, 128), 0.9)
-    draws, key = scale.count(1_024), jax.random.key(0)
-    counts = bootstrap_counts(key, draws, len(y))
+    draws, key, counts = scale.count(1_024), jax.random.key(0), bootstrap_counts(4, len(y))
+    weights = jnp.asarray(counts, X.dtype)[np.arange(draws) % len(counts)]
+    host = np.asarray(X), np.asarray(y)
     yield race(
-        f"{draws:,} bootstrap draws of {len(y):,} x {X.shape[1]}, on the device",
+        f"{draws:,} bootstrap draws of {size(X)}",
         lambda: jl.bootstrap(key, X, y, draws=draws, l2=1.0).fits.params,
-        [device_peers.newton(X, y, counts)],
-        functools.partial(Yardstick, [Problem(X, y, weights=weights) for weights in counts[:20]]),
+        [device_peers.newton(X, y, weights)],
+        functools.partial(Yardstick, [Problem(*host, weights=row) for row in counts]),
+        first="here",
     ).require(15)
 
 
@@ -86,40 +85,18 @@ def datasets(scale):
     X, y = X.reshape(count, n, d), y.reshape(count, n)
     judged = [Problem(*pair) for pair in zip(np.asarray(X[:500]), np.asarray(y[:500]), strict=True)]
     yield race(
-        f"{count:,} data sets of {n} x {d}, on the device",
+        f"{count:,} data sets of {n} x {d}",
         lambda: jl.fit_many(X, y, l2=1.0).params,
         [device_peers.newton(X, y)],
         functools.partial(Yardstick, judged),
+        first="here",
     ).require(2)
-
-
-@case("gpu", "gpu-from-numpy")
-def from_numpy(scale):
-    """The copy to the device costs more than the fit, so it is timed apart."""
-    X, y = on_device(*scale.shape(2_000_000, 256), 0.9)
-    host = np.array(X), np.array(y)
-    result = race(
-        f"{describe(*X.shape, 0.9)}, from NumPy float32",
-        lambda: jl.fit(*host, l2=1.0).params,
-        [],
-        functools.partial(Yardstick, Problem(X, y)),
-        also={f"{OURS}, data on the device": lambda: jl.fit(X, y, l2=1.0).params},
-    )
-    result.rows.append(Row("jax.device_put(X)", timing.least(lambda: jax.device_put(host[0]))))
-    yield result
 
 
 @case("gpu", "gpu-multinomial")
 def multinomial(scale):
     classes = scale.width(1_000)
     X, y = on_device(*scale.shape(1_000_000, 768), 0.9, classes)
-    rivals = [device_peers.torch_lbfgs(X, y, classes)]
-    if not installed("torch"):
-        rivals.append(device_peers.optax_lbfgs(X, y, classes))
-    yield race(
-        f"{len(y):,} x {X.shape[1]}, {classes:,} classes, on the device",
-        lambda: jl.fit(X, y, l2=1.0, n_classes=classes).params,
-        rivals,
-        functools.partial(Yardstick, Problem(X, y, n_classes=classes)),
-        match=False,
-    ).require(2)
+    lbfgs = device_peers.torch_lbfgs if installed("torch") else device_peers.optax_lbfgs
+    problem, rivals = Problem(X, y, n_classes=classes), [lbfgs(X, y, classes)]
+    yield race_fit(size(X, classes), problem, rivals, first="here").require(2, "PyTorch")
