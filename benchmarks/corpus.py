@@ -37,7 +37,7 @@ def _read_docstrings() -> tuple[np.ndarray, np.ndarray]:
         for path in top.rglob("*.py") if top.is_dir() else [top] * (top.suffix == ".py"):
             for node in ast.walk(ast.parse(path.read_bytes())):
                 words = isinstance(node, _DOCUMENTED) and (ast.get_docstring(node) or "").split()
-                if words and len(words) >= gpt2.TOKENS:  # so that no text needs padding
+                if words and len(words) >= 5:
                     found[top.stem].add(" ".join(words[:200]))
     packages = sorted(map(sorted, found.values()), key=len, reverse=True)[:PACKAGES]
     for texts in packages:

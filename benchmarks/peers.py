@@ -5,7 +5,7 @@ import functools
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from benchmarks.yardstick import Answer, Problem, Yardstick
 
 SKLEARN = "sklearn.linear_model"
 CHOLESKY, CG, LBFGS = "newton-cholesky", "newton-cg", "lbfgs"
+CD, CD_GRAM = "newton-cd", "newton-cd-gram"
 
 
 def _fit(model, X, y, **options) -> Answer:
@@ -47,11 +48,16 @@ def scikit_learn(problem: Problem, solver: str, init: Answer | None = None) -> P
 
 
 def solvers(problem: Problem, *names: str) -> list[Peer]:
-    """float32 is faster but may stall short of the gap, so it is tried in both precisions."""
-    peers = [scikit_learn(problem, name) for name in names]
-    if problem.X.dtype == np.float64:
-        return peers
-    return peers + solvers(dataclasses.replace(problem, X=problem.X.astype(float)), *names)
+    """float32 is faster, but may stall short of the gap, so float64 stands behind it."""
+    peers = []
+    for name in names:
+        peers.append(scikit_learn(problem, name))
+        if problem.X.dtype == np.float32:
+            precise = scikit_learn(dataclasses.replace(problem, X=problem.X.astype(float)), name)
+            peers.append(
+                dataclasses.replace(precise, name=f"{precise.name}, float64", fallback=True)
+            )
+    return peers
 
 
 def cross_validated(model_class, X, y, grid, folds, **options) -> Answer:
@@ -76,7 +82,7 @@ def scikit_learn_cv(X, y, grid, folds, solver: str) -> Peer:
 
 def liblinear(problem: Problem) -> Peer:
     """It penalises every column, so the intercept's is large, which makes that negligible."""
-    size = 100.0
+    size = 1e4
     design = size * with_ones(problem.X / np.float64(size))
 
     def solve(steps):
@@ -88,6 +94,22 @@ def liblinear(problem: Problem) -> Peer:
         return theta[1:], size * theta[0]
 
     return Peer("scikit-learn liblinear", solve, SKLEARN, effort=16)
+
+
+def lassos(problem: Problem) -> list[Peer]:
+    """The coordinate descents' inner loops follow `tol`, so that is their effort."""
+
+    X = np.asfortranarray(problem.X, float)
+
+    def solve(solver, effort):
+        return _down_the_grid(X, problem.y, [problem.l1], solver, effort)
+
+    descents = [_by_tolerance(name, functools.partial(solve, name)) for name in (CD_GRAM, CD)]
+    return [liblinear(problem), *descents]
+
+
+def _by_tolerance(name: str, solve: Callable) -> Peer:
+    return Peer(f"scikit-learn {name}", solve, SKLEARN, effort=8, by_tolerance=True)
 
 
 def with_ones(X: np.ndarray) -> np.ndarray:
@@ -124,29 +146,29 @@ def _stack(answers: Sequence[Answer]) -> Answer:
     return np.vstack(coefs), np.hstack(intercepts)
 
 
+def _down_the_grid(X, y, grid: Sequence[float], solver: str, effort: int) -> Answer:
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(l1_ratio=1, solver=solver, tol=tolerance(effort), warm_start=True)
+    answers, deadline = [], time.perf_counter() + PATIENCE_SECONDS
+    for l1 in grid:
+        if time.perf_counter() > deadline:
+            raise OutOfTimeError
+        answers.append(_fit(model.set_params(alpha=l1), X, y))
+    return _stack(answers)
+
+
 def lasso_paths(X: np.ndarray, y: np.ndarray, grid: np.ndarray) -> list[Peer]:
     """Each goes down the grid of L1 penalties, with warm starts."""
-
-    def by_saga(effort):
-        from sklearn.linear_model import LogisticRegression
-
-        model = LogisticRegression(
-            l1_ratio=1, solver="saga", tol=tolerance(effort), max_iter=1000, warm_start=True
-        )
-        answers, deadline = [], time.perf_counter() + PATIENCE_SECONDS
-        for l1 in grid:
-            if time.perf_counter() > deadline:
-                raise OutOfTimeError
-            answers.append(_fit(model.set_params(alpha=l1), X, y))
-        return _stack(answers)
 
     def by_glmnet(effort):
         return glmnet_path(X, y, grid, tolerance(effort))
 
-    return [
-        Peer("R glmnet", by_glmnet, "Rscript", effort=16, by_tolerance=True),
-        Peer("scikit-learn saga, warm loop", by_saga, SKLEARN, effort=6, by_tolerance=True),
+    loops = [
+        _by_tolerance(f"{name}, warm loop", functools.partial(_down_the_grid, form, y, grid, name))
+        for name, form in [(CD_GRAM, X), (CD, np.asfortranarray(X))]
     ]
+    return [Peer("R glmnet", by_glmnet, "Rscript", effort=16, by_tolerance=True), *loops]
 
 
 def glmnet_path(X: np.ndarray, y: np.ndarray, grid: np.ndarray, threshold: float) -> Timed:

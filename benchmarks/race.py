@@ -22,6 +22,7 @@ from benchmarks.yardstick import Yardstick
 GAP = 1e-6
 PATIENCE_SECONDS = 8.0  # a peer that has run this long without the answer gets no more effort
 CLEARLY_SLOWER = 1.3
+_FLOAT32_GAP = 1e-3  # rounding explains no larger gap
 _NOISE_SECONDS = 0.05  # a shorter trial is no ground for giving up on a peer
 
 
@@ -35,6 +36,7 @@ class Peer:
     by_tolerance: bool = False
     share: float = 1.0  # the part of the work that is timed
     always: bool = False  # it runs to the end even when another is faster
+    fallback: bool = False  # it runs only if rounding may have held back the peer before it
     judge: Callable[[Any], Yardstick] | None = None  # if it solves another problem than ours
 
 
@@ -75,6 +77,9 @@ def race(
 
     searches, best = [], math.inf
     for peer in peers:
+        before = result.rows[-1]
+        if peer.fallback and before.seconds and not GAP < before.error < _FLOAT32_GAP:
+            continue
         search = _Search(peer, yardstick)
         result.rows.append(search.row)
         if not installed(peer.needs):

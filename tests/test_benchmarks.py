@@ -47,6 +47,7 @@ def test_yardstick_finds_the_lasso_optimum_from_zero():
     assert minimum(problem, np.zeros((1, 9))) == pytest.approx(expected, rel=1e-11)
 
 
+@pytest.mark.filterwarnings("ignore:The solver 'liblinear' was deprecated")
 def test_liblinear_is_given_our_objective():
     X, y, _ = jl.datasets.correlated(300, 8)
     problem = Problem(X, y, l2=0.0, l1=10.0)

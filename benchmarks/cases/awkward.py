@@ -1,4 +1,4 @@
-"""Input that needs a diagnosis or a conversion, beside jaxlogit's own time on the plain form."""
+"""Input that needs a diagnosis, beside jaxlogit's own time on the plain form."""
 
 import warnings
 from collections.abc import Callable
@@ -24,15 +24,15 @@ def beside_plain(title: str, awkward: Callable, plain: Callable, right: Callable
     return Result(title, rows, accurate=accurate).limit_slowdown(A_FEW_FITS)
 
 
-def separated(title: str, awkward: tuple, plain: tuple) -> Result:
+def refused(title: str, awkward: tuple, plain: tuple, kind: type = jl.SeparationError) -> Result:
     def diagnose() -> Any:
         try:
             return jl.fit(*awkward)
-        except jl.SeparationError as error:
+        except kind as error:
             return error
 
     def right(answer, _):
-        return isinstance(answer, jl.SeparationError)
+        return isinstance(answer, kind)
 
     return beside_plain(title, diagnose, lambda: jl.fit(*plain), right)
 
@@ -42,7 +42,7 @@ def separated_level(scale):
     for levels in scale.width(300), scale.width(1_000):
         X, y = one_hot(levels)
         lopsided = np.where(np.arange(len(y)) % levels == 1, 1, y)
-        yield separated(f"one separated level among {levels:,}", (X, lopsided), (X, y))
+        yield refused(f"one separated level among {levels:,}", (X, lopsided), (X, y))
 
 
 @case("awkward", "degenerate")
@@ -56,8 +56,8 @@ def degenerate(scale):
         lambda fit, _: np.flatnonzero(fit.aliased).tolist() == [X.shape[1] - 1],
     )
     dummy = np.column_stack([X[:, :-1], y * (np.arange(len(y)) % 50 == 0)])
-    yield separated(f"{size(X)}, a separated dummy", (dummy, y), (X, y))
-    yield separated(f"{size(X)}, complete separation", (X, X.sum(axis=1) > 0), (X, y))
+    yield refused(f"{size(X)}, a separated dummy", (dummy, y), (X, y))
+    yield refused(f"{size(X)}, complete separation", (X, X.sum(axis=1) > 0), (X, y))
 
 
 @case("awkward", "ratings")
@@ -102,9 +102,5 @@ def categorical(scale):
     X, y = correlated(*scale.shape(300_000, 50))
     floats = pd.DataFrame(X).add_prefix("x").assign(x0=X[:, 0].round())
     mixed = floats.astype({"x0": "category"})
-    yield beside_plain(
-        f"a frame of {size(X)}, one Categorical of numbers",
-        lambda: jl.fit(mixed, y).coef,
-        lambda: jl.fit(floats, y).coef,
-        np.allclose,
-    )
+    title = f"a frame of {size(X)}, one Categorical of numbers"
+    yield refused(title, (mixed, y), (floats, y), ValueError)

@@ -36,12 +36,13 @@ def probe(scale, n, classes, layer, goals):
 @case("real", "probe-cv")
 def probe_cv(scale):
     X, y, classes = activations(scale, 400, 5, layer=5)
+    X = X.astype(float)  # in float32, fits under the weakest penalties may stop short of the gap
     grid = np.geomspace(1e4, 1e-2, scale.width(13))
     folds, problems = five_folds(X, y, grid, classes)
     yield race(
         f"`LogisticRegressionCV`, {len(grid)} penalties, activations, {size(X, classes)}",
         lambda: peers.cross_validated(jl.sklearn.LogisticRegressionCV, X, y, grid, folds),
-        [peers.scikit_learn_cv(form, y, grid, folds, CG) for form in (X.astype(float), X)],
+        [peers.scikit_learn_cv(X, y, grid, folds, solver) for solver in (CG, LBFGS)],
         functools.partial(Yardstick, problems),
         module="jaxlogit.sklearn",
     ).require(5)
@@ -52,7 +53,7 @@ def probe_lasso(scale):
     X, package, _ = activations(scale, 600, 12, layer=4)
     problem = Problem(X, package % 2, l2=0.0, l1=0.1)
     title = f"lasso, `l1=0.1`, activations, {size(X)}"
-    yield race_fit(title, problem, [peers.liblinear(problem)]).require(1)
+    yield race_fit(title, problem, peers.lassos(problem)).require(1)
 
 
 @case("real", "text")
