@@ -22,6 +22,7 @@ CHECKS = ("tests", "differential")
 CHECKS_SHARE = 0.35  # of the budget, when there are benchmarks too
 TRACED_ROUTES = ("jit", "jit-x64", "vmap", "train")
 _LOG_CHARACTERS = 30_000
+_PYTEST = ("-v", "--tb=short", "--continue-on-collection-errors")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _check(name: str, options: argparse.Namespace, limit: float) -> Result:
     workers, fits = str(options.jobs), str(max(round(options.fits * options.scale), 1))
     arguments = {
-        "tests": ["pytest", "-m", "device", "-n", workers, "-v", "--tb=short", *options.tests],
+        "tests": ["pytest", "-m", "device", "-n", workers, *_PYTEST, *options.tests],
         "differential": [
             *("tests.differential", "--fits", fits, "--jobs", workers),
             *("--routes", *options.routes),
