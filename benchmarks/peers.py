@@ -17,6 +17,7 @@ from benchmarks.yardstick import Answer, Problem, Yardstick
 SKLEARN = "sklearn.linear_model"
 CHOLESKY, CG, LBFGS = "newton-cholesky", "newton-cg", "lbfgs"
 CD, CD_GRAM = "newton-cd", "newton-cd-gram"
+LIBLINEAR = "scikit-learn liblinear"
 
 
 def _fit(model, X, y, **options) -> Answer:
@@ -93,7 +94,7 @@ def liblinear(problem: Problem) -> Peer:
         (theta,), _ = _fit(model, design, problem.y)
         return theta[1:], size * theta[0]
 
-    return Peer("scikit-learn liblinear", solve, SKLEARN, effort=16)
+    return Peer(LIBLINEAR, solve, SKLEARN, effort=16)
 
 
 def lassos(problem: Problem) -> list[Peer]:

@@ -127,7 +127,7 @@ def weak_lasso(scale):
     X, y = correlated(scale.width(2_000), scale.width(1_000), 0.0)
     problem = Problem(X, y, l2=0.0, l1=0.01)
     title = f"lasso, {size(X)}, `l1=0.01`"
-    yield race_fit(title, problem, peers.lassos(problem), first=None).require(1)
+    yield race_fit(title, problem, peers.lassos(problem), first=None).require(1, peers.LIBLINEAR)
 
 
 def one_hot(levels: int, each: int = 30) -> tuple[scipy.sparse.csr_array, np.ndarray]:

@@ -53,7 +53,7 @@ def probe_lasso(scale):
     X, package, _ = activations(scale, 600, 12, layer=4)
     problem = Problem(X, package % 2, l2=0.0, l1=0.1)
     title = f"lasso, `l1=0.1`, activations, {size(X)}"
-    yield race_fit(title, problem, peers.lassos(problem)).require(1)
+    yield race_fit(title, problem, peers.lassos(problem)).require(1, peers.LIBLINEAR)
 
 
 @case("real", "text")
