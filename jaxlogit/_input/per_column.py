@@ -32,7 +32,7 @@ def as_per_column(name: str, value: Any, data: Data, stacks: bool = False) -> Ar
             )
         )
     array = (array if is_traced(array) else np.asarray(array)).astype(dtype)
-    return array + namespace(array).zeros(d, dtype)
+    return namespace(array).broadcast_to(array, (*array.shape[:-1], d))
 
 
 def as_penalty(name: str, value: Any, data: Data, stacks: bool = False) -> Array:

@@ -25,11 +25,10 @@ def relative_error(objective: Objective, curvature: Array, variance: Array, eps:
 
     From 1 up, the columns are not clearly independent, and the matrix proves nothing.
     """
-    mass = objective.xp.repeat(curvature[:: objective.shape[-1]], objective.shape[-1])
-    stored = (
-        mass * (8 * data_resolution(objective) * objective.spread(objective.predictor.centre)) ** 2
-    )
-    floor = curvature * max(100 * eps, 1e-10) + stored * objective.unpenalised
+    width = objective.shape[-1]
+    curvature, centre = curvature.reshape(-1, width), objective.spread(objective.predictor.centre)
+    stored = curvature[:, :1] * (8 * data_resolution(objective) * centre[:width]) ** 2
+    floor = (curvature * max(100 * eps, 1e-10) + stored * objective.unpenalised[:width]).ravel()
     # The sum, not the maximum: a dependence among many columns inflates each of them only a little.
     return floor @ variance
 

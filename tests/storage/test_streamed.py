@@ -124,7 +124,7 @@ def test_only_a_terminal_gets_a_progress_bar(monkeypatch, capsys, wrap, terminal
     monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    wrap(HostStorage(Block(X, Y.astype(float))), 0, 2**20).reduce(count)
+    wrap(HostStorage(Block(X, Y.astype(float)))).reduce(count)
     shown = capsys.readouterr().err
     assert "Reading X" in shown and "/30.0k" in shown if terminal else shown == ""
 

@@ -48,13 +48,13 @@ def two_threads():
 @pytest.mark.parametrize("limit", [1, 2])
 def test_a_fit_respects_the_limit_and_restores_it(limit, monkeypatch):
     X, y, _ = jl.datasets.correlated(100_000, 4)
-    seen, weighted = {}, Block.weighted
+    seen, weighted = {}, Block.row_weights
 
     def spy(block, values):
         seen.setdefault(threading.get_ident(), set()).update(limits())
         return weighted(block, values)
 
-    monkeypatch.setattr(Block, "weighted", spy)
+    monkeypatch.setattr(Block, "row_weights", spy)
     with threadpool_limits(limit):
         jl.fit(X, y)
         assert limits() == {limit}
