@@ -50,9 +50,9 @@ def test_a_fit_respects_the_limit_and_restores_it(limit, monkeypatch):
     X, y, _ = jl.datasets.correlated(100_000, 4)
     seen, weighted = {}, Block.row_weights
 
-    def spy(block, values):
+    def spy(block):
         seen.setdefault(threading.get_ident(), set()).update(limits())
-        return weighted(block, values)
+        return weighted(block)
 
     monkeypatch.setattr(Block, "row_weights", spy)
     with threadpool_limits(limit):
