@@ -30,6 +30,8 @@ ACTIVE_SET_TERMS, SOFTMAX_ACTIVE_SET_TERMS = 2048, 512  # CPU: beyond, OWL-QN be
 CHEAP_TERMS = 1024  # CPU: up to here, exact steps cost less than waiting for a factored curvature
 TRACED_EXACT_TERMS = 2048  # chosen: a program reserves their memory, even if it takes none
 SAMPLE_BYTES = 2**28  # chosen: the most that a sample copies on the host
+SPAN_ROWS = 1500  # CPU: beyond, the rows' Gram matrix costs more sweeps than a binary fit saves
+EIGEN_SWEEPS = 3  # CPU: eigenvectors pay while d * d is under this many times rows x classes
 WORKING_SET = 100  # CPU: the columns that a screened lasso starts with
 
 # Host data and an accelerator.

@@ -1,15 +1,16 @@
 """Which curvature a problem's shape calls for, on how many of its rows and columns."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlogit._input import is_sparse
 from jaxlogit._limits import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
-from jaxlogit._problem import Problem, Target
+from jaxlogit._problem import Inputs, Options, Problem, Target
 from jaxlogit._route import machine
 from jaxlogit._route.route import Method
-from jaxlogit._xp import Array
+from jaxlogit._xp import Array, is_jax
 
 
 class Plan(NamedTuple):
@@ -67,6 +68,28 @@ def gains_from_screening(problem: Problem) -> bool:
     n, d = problem.rows.data.x.shape
     wide = problem.rows.sparse or 10 * d > n or bool(problem.options.family.shape)
     return problem.penalty.l1 is not None and d > 2 * machine.WORKING_SET and wide
+
+
+def gains_from_row_span(inputs: Inputs, options: Options) -> bool:
+    """For one fit, or for a batch whose ridges are multiples of one another."""
+    x, penalty = inputs.data.x, inputs.penalty
+    if is_sparse(x) or x.ndim > 2 or not (penalty.smooth and penalty.convex):
+        return False
+    if not is_jax(penalty.l2):
+        ridges = penalty.l2.reshape(-1, x.shape[1])
+        if not (ridges > 0).all() or not np.allclose(ridges / ridges[:, :1], ridges[0] / ridges[0, 0], 1e-14, 0):
+            return False
+    elif penalty.l2.ndim > 1:
+        return False
+    (n, d), most = x.shape, machine.SPAN_ROWS * min(max(options.n_logits / 8, 1), 3)
+    gains = 1.2 * n < d and n <= most and not is_small(x, options.n_logits)
+    return d > 0 and (gains if options.route.row_span is None else options.route.row_span)
+
+
+def gains_from_eigenvectors(objective: Any) -> bool:
+    """Whether a Kronecker curvature should tell each direction's ridge from its likelihood."""
+    n, d = objective.rows.data.x.shape
+    return d * d < machine.EIGEN_SWEEPS * n * objective.n_logits * objective.boost
 
 
 def shares_curvature(problem: Problem) -> bool:

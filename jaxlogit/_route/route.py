@@ -26,6 +26,7 @@ class Route(NamedTuple):
 
     place: Place | None = None
     method: Method | None = None
+    row_span: bool | None = None  # whether to solve there, if the problem allows it
     accelerated: bool | None = None  # whether a compiled program is planned for a GPU
     room: float | None = None  # the bytes of a streamed X that may stay on the device
     chunk: int | None = None  # members of a batch that are fitted side by side; 0 for a loop

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlogit._route.plan import gains_from_eigenvectors
 from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import relative_error
 from jaxlogit._solver.linalg import add_diagonal, diagonal, inverse_diagonal, inverse_factor
@@ -47,7 +48,8 @@ class Factored(NamedTuple):
         elif self.basis is None:
             coef = coef / self.spectrum
         else:
-            coef = (coef @ self.basis / self.spectrum) @ self.basis.T
+            scaled = coef.astype(self.basis.dtype) @ self.basis / self.spectrum
+            coef = scaled.astype(self.basis.dtype) @ self.basis.T
         intercept = vector[:, :1] / self.mass - (coef * self.centre).sum(axis=1, keepdims=True)
         step = xp.concatenate([intercept, coef], axis=1).ravel()
         return balanced(objective, xp.where(objective.free, step, 0))
@@ -160,22 +162,26 @@ def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
     mass, centre = _class_centres(objective, totals["edge"])
     free = objective.free.reshape(objective.shape).any(axis=0)
     ridge = objective.l2[:width]
-    hessian = add_diagonal(totals["gram"] / len(mass), ridge)
-    variance = inverse_diagonal(inverse_factor(hessian, free))
-    full_rank = relative_error(objective, diagonal(hessian), variance, objective.eps) < 1
+    hessian, full_rank = add_diagonal(totals["gram"] / len(mass), ridge), xp.asarray(True)
+    if objective.options.unpenalised_columns:
+        variance = inverse_diagonal(inverse_factor(hessian, free))
+        full_rank = relative_error(objective, diagonal(hessian), variance, objective.eps) < 1
 
     # A basis in which both the Hessian within classes and the ridge are diagonal.
     within = hessian[1:, 1:] - 0.999 * (mass * centre).T @ centre / len(mass)
     factor = inverse_factor(within, free[1:], jitter=10 * objective.eps)
     factor = xp.where(xp.isfinite(factor), factor, 0)
-    ridge_share, rotation = xp.linalg.eigh((factor.T * ridge[None, 1:]) @ factor)
-    ridge_share = xp.clip(ridge_share, 0, 1)[None, :]
+    if gains_from_eigenvectors(objective):
+        ridge_share, rotation = xp.linalg.eigh((factor.T * ridge[None, 1:]) @ factor)
+        factor, ridge_share = factor @ rotation, xp.clip(ridge_share, 0, 1)[None, :]
+    else:
+        ridge_share = xp.clip(ridge[1:] @ inverse_diagonal(factor) / len(factor), 0, 1)
     spectrum = mass / mass.mean() * (1 - ridge_share) + ridge_share
     full_rank = (full_rank | ~(objective.unpenalised[1:width] & free[1:]).any()) & (
         factor != 0
     ).any()
     mean_squares = diagonal(totals["gram"]) / mass.sum()
-    return Factored(mass, centre, factor @ rotation, spectrum, mean_squares, full_rank)
+    return Factored(mass, centre, factor.astype(objective.rows.data.y.dtype), spectrum, mean_squares, full_rank)
 
 
 def _class_centres(objective: Objective, edge: Array) -> tuple[Array, Array]:

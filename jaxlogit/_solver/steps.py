@@ -78,23 +78,32 @@ def _stretch(objective: Objective, point: Point, distance: Array) -> Array:
 
 
 class Memory(NamedTuple):
-    """The last few moves and gradient changes of L-BFGS, oldest first, in compact form."""
+    """The last few moves and gradient changes of L-BFGS, in compact form and in a ring."""
 
     moves: Array
     changes: Array
-    inverse: Array  # of the upper triangle of `moves @ changes.T`
+    inverse: Array  # of `moves @ changes.T`, without the products of a move and an earlier change
     products: Array  # the diagonal of that matrix
+    oldest: Array  # which row
 
     def remember(self, objective: Objective, move: Array, change: Array) -> "Memory":
         xp, product = objective.xp, move @ change
-        kept = self.inverse[1:, 1:]
-        column = xp.concatenate([-kept @ (self.moves[1:] @ change), xp.ones(1, kept.dtype)])
-        kept = xp.concatenate([kept, xp.zeros_like(kept[:1])])
+        new = xp.arange(_MEMORY) == self.oldest
+        kept = xp.where(new[:, None] | new[None, :], 0, self.inverse)
+        column = xp.where(new, 1, -kept @ (self.moves @ change)) / product
+
+        def with_row(rows: Array, row: Array) -> Array:
+            if type(row) is not np.ndarray:
+                return xp.where(new[:, None], row[None, :], rows)
+            rows[self.oldest] = row  # on the host, a copy would cost more than a sparse sweep
+            return rows
+
         return Memory(
-            xp.concatenate([self.moves[1:], move[None]]),
-            xp.concatenate([self.changes[1:], change[None]]),
-            xp.concatenate([kept, column[:, None] / product], axis=1),
-            xp.concatenate([self.products[1:], product[None]]),
+            with_row(self.moves, move),
+            with_row(self.changes, change),
+            xp.where(new[None, :], column[:, None], kept),
+            xp.where(new, product, self.products),
+            (self.oldest + 1) % _MEMORY,
         )
 
 
@@ -114,7 +123,7 @@ class QuasiNewton(NamedTuple):
     ) -> "QuasiNewton":
         xp, size, dtype = objective.xp, len(objective.null), objective.null.dtype
         shapes = (_MEMORY, size), (_MEMORY, size), (_MEMORY, _MEMORY), _MEMORY
-        memory = Memory._make(xp.zeros(shape, dtype) for shape in shapes)
+        memory = Memory._make([*(xp.zeros(shape, dtype) for shape in shapes), xp.int32(0)])
         return QuasiNewton(curvature, memory, xp.ones((), dtype), forecast)
 
     def evaluate(self, objective: Objective, theta: Array) -> tuple[Point, None]:

@@ -17,7 +17,7 @@ from jaxlogit._solver.linalg import triangular_factors
 from jaxlogit._solver.objective import Objective
 from jaxlogit._solver.rank import refine
 from jaxlogit._storage.protocol import Block, Totals
-from jaxlogit._xp import Array, loop, namespace
+from jaxlogit._xp import Array, is_jax, loop, namespace
 
 _STIFF_COLUMNS, _MOST_STIFF_TERMS = 16, 1024
 _MOST_ROUNDS = 4
@@ -42,8 +42,11 @@ class Stiff(NamedTuple):
 
     def scatter(self, objective: Objective, values: Array) -> Array:
         """From (..., k + 1) to (..., d + 1)."""
-        chosen = objective.xp.arange(objective.shape[-1])[:, None] == self.terms[None, :]
-        return objective.xp.where(chosen.any(axis=1), values[..., chosen.argmax(axis=1)], 0)
+        whole = objective.xp.zeros((*values.shape[:-1], objective.shape[-1]), values.dtype)
+        if is_jax(whole):
+            return whole.at[..., self.terms].set(values)
+        whole[..., self.terms] = values
+        return whole
 
 
 def stiff_count(objective: Objective) -> int:
