@@ -109,6 +109,8 @@ def _method(problem: Problem, small: bool, n_logits: int) -> Method:
     some_penalised = len(problem.options.unpenalised_columns) < d
     if not penalty.smooth:
         most = machine.ACTIVE_SET_TERMS if n_logits == 1 else machine.SOFTMAX_ACTIVE_SET_TERMS
+        if n_logits * d <= most and n <= machine.ACTIVE_SET_ROWS * d:
+            return Method.NEWTON
         provable = some_penalised or penalty.l1 is not None
         return Method.DIAGONAL if n_logits * d > most and provable else Method.FULL
     # A wide Gram matrix is worth its cost only to check the rank.

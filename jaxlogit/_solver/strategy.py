@@ -102,7 +102,7 @@ def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:
     budget = (
         _NEWTON_STEPS if plan.method is Method.NEWTON else _HOPEFUL_ROUNDS * plan.refresh_interval
     )
-    if not problem.penalty.smooth and plan.method is Method.DIAGONAL:
+    if not problem.penalty.smooth and plan.method in (Method.DIAGONAL, Method.NEWTON):
         budget *= _KINK_EFFORT
     hopeful = objective.status == RUNNING
     if plan.method in (Method.DIAGONAL, Method.KRONECKER) and not plan.needs_hessian:
