@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from jaxlogit._designs.dense import Dense
 from jaxlogit._designs.protocol import Design, bordered
+from jaxlogit._route.machine import DENSE_GRAM_SHARE
 from jaxlogit._xp import Array
 
 
@@ -23,6 +24,8 @@ class Sparse(Design):
         )
 
     def gram(self, weights: Array, float32: bool = False) -> Array:
+        if self.x.nnz > DENSE_GRAM_SHARE * self.x.shape[0] * self.x.shape[1]:
+            return Dense(self.x.toarray()).gram(weights)
         root = np.sqrt(weights)
         scaled = self.x.multiply(root[:, None]).tocsr()
         return bordered(root @ root, root @ scaled, (scaled.T @ scaled).toarray())

@@ -33,6 +33,10 @@ TRACED_EXACT_TERMS = 2048  # chosen: a program reserves their memory, even if it
 SAMPLE_BYTES = 2**28  # chosen: the most that a sample copies on the host
 SPAN_ROWS = 1500  # CPU: beyond, the rows' Gram matrix costs more sweeps than a binary fit saves
 EIGEN_SWEEPS = 3  # CPU: eigenvectors pay while d * d is under this many times rows x classes
+DENSE_GRAM_SHARE = 0.1  # CPU: if more of a sparse X is filled, BLAS finds its Gram matrix sooner
+STEP_FLOPS, LOGIT_FLOPS, ENTRY_FLOPS = 1e7, 400, 15  # CPU: BLAS's work in a step's time, by cause
+ABSORBED_NUMBERS = 2**24  # chosen: the most in the dense part of a Hessian with absorbed levels
+HARD_ROWS, HARD_ROWS_A_TERM = 512, 16  # CPU: fewer need more rounds to find a separating direction
 WORKING_SET = 100  # CPU: the columns that a screened lasso starts with
 
 # Host data and an accelerator.

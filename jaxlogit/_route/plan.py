@@ -21,6 +21,7 @@ class Plan(NamedTuple):
     refresh_interval: int  # steps before a fresh curvature is worth its cost
     # Whether a Kronecker curvature steers a fit that may have no penalty to prove it.
     needs_hessian: bool
+    levels: slice | None = None  # columns that share no row, if Newton steps should absorb them
 
 
 def is_small(x: Array, n_logits: int) -> bool:
@@ -44,14 +45,35 @@ def make_plan(problem: Problem, rarest_share: float = 0.5) -> Plan:
         stride = _best_stride(problem, gram_cost, target.tol, information)
     scout_stride = min(max(int(n // stride * information / (d + 1) / 60), 1), 8)
     needs_hessian = method is Method.KRONECKER and len(options.unpenalised_columns) == d
-    return Plan(method, target, stride, scout_stride, interval, needs_hessian)
+    levels = None if small or options.route.method else _absorbable_levels(problem)
+    return Plan(
+        method, target, 1 if levels else stride, scout_stride, interval, needs_hessian, levels
+    )
 
 
 def patient_plan(problem: Problem, plan: Plan, n_terms: int) -> Plan:
     """For a problem that `plan` did not finish."""
+    if problem.penalty.smooth and factored_patience(problem, plan) < math.inf:
+        interval = max(round(_hessian_in_steps(problem)), 10)
+        return plan._replace(method=Method.FULL, refresh_interval=interval)
     if problem.penalty.smooth or n_terms > MOST_SOFTMAX_TERMS:
         return plan
     return plan._replace(method=Method.FULL, refresh_interval=min(plan.refresh_interval, 30))
+
+
+def factored_patience(problem: Problem, plan: Plan) -> float:
+    """The steps after which a factored curvature has cost as much as a fit by full Hessians."""
+    rows, factored = problem.rows, plan.method in (Method.KRONECKER, Method.DIAGONAL)
+    if not factored or plan.levels or not problem.penalty.smooth or not is_host(problem):
+        return math.inf
+    steps = 30 + 3 * _hessian_in_steps(problem)
+    affordable = holds_hessian(problem.options.n_logits, rows.data.x.shape[1])
+    return round(steps) if affordable and steps < 8 * plan.refresh_interval else math.inf
+
+
+def is_host(problem: Problem) -> bool:
+    """Whether NumPy sweeps the rows, so that shapes may depend on values and nothing compiles."""
+    return problem.rows.xp is np and not problem.rows.accelerated
 
 
 def affords_exact_steps(problem: Problem, plan: Plan) -> tuple[bool, bool]:
@@ -61,6 +83,13 @@ def affords_exact_steps(problem: Problem, plan: Plan) -> tuple[bool, bool]:
     possible = problem.penalty.convex and holds_hessian(n_logits, d)
     possible &= needed or problem.rows.xp is np or terms <= machine.TRACED_EXACT_TERMS
     return possible, possible and (needed or terms <= machine.CHEAP_TERMS)
+
+
+def hard_rows(problem: Problem) -> int:
+    """How many rows at a time to search for separation, or 0 if that would save little."""
+    n, d = problem.rows.data.x.shape
+    size = max(machine.HARD_ROWS_A_TERM * (d + 1), machine.HARD_ROWS)
+    return size if n >= 10 * size and holds_hessian(problem.options.n_logits, d) else 0
 
 
 def gains_from_screening(problem: Problem) -> bool:
@@ -77,7 +106,9 @@ def gains_from_row_span(inputs: Inputs, options: Options) -> bool:
         return False
     if not is_jax(penalty.l2):
         ridges = penalty.l2.reshape(-1, x.shape[1])
-        if not (ridges > 0).all() or not np.allclose(ridges / ridges[:, :1], ridges[0] / ridges[0, 0], 1e-14, 0):
+        if not (ridges > 0).all() or not np.allclose(
+            ridges / ridges[:, :1], ridges[0] / ridges[0, 0], 1e-14, 0
+        ):
             return False
     elif penalty.l2.ndim > 1:
         return False
@@ -119,6 +150,35 @@ def _method(problem: Problem, small: bool, n_logits: int) -> Method:
     if (wide and some_penalised) or d > MOST_COLUMNS:
         return Method.DIAGONAL
     return Method.FULL if n_logits == 1 else Method.KRONECKER
+
+
+def _hessian_in_steps(problem: Problem) -> float:
+    """The cost of measuring and factorising it."""
+    x, n_logits = problem.rows.data.x, problem.options.n_logits
+    n, terms = x.shape[0], n_logits * (x.shape[1] + 1)
+    step = n_logits * (machine.LOGIT_FLOPS * n + machine.ENTRY_FLOPS * x.size / n_logits**0.5)
+    return (n + 2 * terms) * terms**2 / (machine.STEP_FLOPS + step)
+
+
+def _absorbable_levels(problem: Problem) -> slice | None:
+    """The longest run of columns that share no row, if it is most of X and some have no penalty."""
+    x, options, penalty = problem.rows.data.x, problem.options, problem.penalty
+    suits = problem.rows.sparse and penalty.smooth and penalty.convex and not options.family.shape
+    if not (suits and options.unpenalised_columns and x.has_canonical_format):
+        return None
+    d, columns = x.shape[1], x.indices[: x.nnz]
+    follows = np.ones(x.nnz + 1, bool)
+    follows[x.indptr] = False
+    later = np.flatnonzero(follows)
+    starts = np.zeros(d, columns.dtype)  # of the longest run that ends at each column
+    np.maximum.at(starts, columns[later], columns[later - 1] + 1)
+    starts = np.maximum.accumulate(starts)
+    # The last level stays out. If the levels sum to the intercept, it is the one that is aliased.
+    last = int(np.argmax(np.arange(d) - starts))
+    first = int(starts[last])
+    rest = d - (last - first)
+    gains = rest <= 0.6 * d and rest * d <= machine.ABSORBED_NUMBERS
+    return slice(first, last) if gains else None
 
 
 def _best_stride(problem: Problem, gram_cost: float, tol: float, information: float) -> int:

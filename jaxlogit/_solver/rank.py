@@ -23,9 +23,20 @@ _MOST_ROUNDS = 6
 
 def recentred(objective: Objective) -> tuple[Objective, Array]:
     """The objective about a robust centre; and each term's scale."""
-    xp, objective = objective.xp, about_medians(objective)
-    totals = objective.rows.reduce(_log_deviations, objective.predictor, width=objective.shape[-1])
-    return objective, xp.exp(totals["log"] / xp.maximum(totals["count"], 1))
+    objective = about_medians(objective)
+    return objective, typical_sizes(objective)
+
+
+def typical_sizes(objective: Objective) -> Array:
+    """(d + 1,): the geometric mean of the deviations that are not 0.
+
+    It resists outliers, and suits dummies.
+    """
+    xp, rows = objective.xp, objective.rows
+    width = 1 if rows.sparse else objective.shape[-1]
+    totals = rows.reduce(_log_deviations, objective.predictor, width=width)
+    logs = totals["log"] / xp.maximum(totals["count"], 1)
+    return xp.exp(xp.concatenate([xp.zeros(1, logs.dtype), logs]))
 
 
 def about_medians(objective: Objective) -> Objective:
@@ -46,16 +57,12 @@ def _medians(block: Block) -> Totals:
 
 
 def _log_deviations(block: Block, predictor: Predictor) -> Totals:
-    """The geometric mean of the deviations that are not 0 resists outliers, and suits dummies."""
-    xp = namespace(block.y)
-    size = abs(predictor.design(block).dense())
-    rounding = 4 * np.finfo(size.dtype).eps * abs(predictor.centre)
-    rounding = xp.concatenate([xp.zeros(1, rounding.dtype), rounding])
-    deviates = (size > rounding[None, :]) & block.counted()[:, None]
-    return {
-        "log": xp.log(xp.where(deviates, size, 1)).sum(axis=0),
-        "count": deviates.sum(axis=0, dtype=size.dtype),
-    }
+    xp, dtype = namespace(block.y), block.y.dtype
+    size, counted = predictor.design(block).map(abs), block.counted().astype(dtype)
+    rounding = xp.maximum(4 * np.finfo(dtype).eps * abs(predictor.centre), 4 * np.finfo(dtype).tiny)
+    deviates = (size.x * (1 / rounding).astype(dtype)[None, :] > 1).astype(dtype)
+    logs = size.map(lambda z: xp.log(xp.where(z > 0, z, 1))).x * deviates
+    return {"log": counted @ logs, "count": counted @ deviates}
 
 
 def refine(objective: Objective, basis: Array, gram: Array, keep: Array) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from jaxlogit._designs.choose import Predictor
 from jaxlogit._designs.dense import Dense
 from jaxlogit._families.softmax import softmax
 from jaxlogit._problem import Target
-from jaxlogit._solver.descent import Proposal
+from jaxlogit._solver.descent import Outcome, Proposal, descend, own_proof
 from jaxlogit._solver.exact import Exact
 from jaxlogit._solver.linalg import inverse_diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, Point
@@ -25,17 +25,20 @@ from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, if_needed, namespace
 
 
+def certify(
+    objective: Objective, target: Target, scale: Array, theta: Array, budget: Array
+) -> tuple[Outcome, Array]:
+    """The end of a descent from `theta`, and `CertifiedNewton.suspect`."""
+    rule = CertifiedNewton(Exact.start(objective, scale), objective.xp.zeros_like(theta))
+    outcome, rule = descend(objective, target, rule, own_proof, theta, budget)
+    return outcome, rule.suspect
+
+
 class CertifiedNewton(NamedTuple):
     exact: Exact
     # The last direction that separated to within a generous rounding, or 0. It becomes the verdict
     # only if no optimum can be found either.
     suspect: Array
-
-    @staticmethod
-    def start(objective: Objective, scale: Array) -> "CertifiedNewton":
-        return CertifiedNewton(
-            Exact.start(objective, scale), objective.xp.zeros_like(objective.null)
-        )
 
     @property
     def proof(self) -> Proof:
@@ -53,7 +56,7 @@ class CertifiedNewton(NamedTuple):
             objective, target, point, extra, hessian
         )
 
-        margins = _examine(objective, point.theta, step, self.exact.scale)
+        margins = examine(objective, point.theta, step, self.exact.scale)
         blur = _blur(objective, point.theta, extra, before, hessian.basis, margins.shift < 0.5)
         exists = (hessian.inflation < 1e-4 / eps) & (margins.shift + blur < 0.5)
         exists |= ~objective.unpenalised[1 : objective.shape[-1]].any()
@@ -98,7 +101,7 @@ class Margins(NamedTuple):
     proven: Array
 
 
-def _examine(objective: Objective, theta: Array, step: Array, scale: Array) -> Margins:
+def examine(objective: Objective, theta: Array, step: Array, scale: Array) -> Margins:
     xp, scales = objective.xp, objective.per_parameter(scale)
     # A coefficient cannot run away against a penalty, or through a wall.
     directions, (down, up) = xp.stack([step, theta]), xp.isinf(objective.penalty.reach(theta))
@@ -106,7 +109,7 @@ def _examine(objective: Objective, theta: Array, step: Array, scale: Array) -> M
     lengths = abs(directions * scales[None, :]).max(axis=1, keepdims=True)
     directions = directions / xp.where(lengths > 0, lengths, 1)
     stacked = xp.concatenate([step[None], directions]).reshape(3, *objective.shape)
-    width = len(scale) + 6 * objective.n_logits
+    width = 6 * objective.n_logits + (0 if objective.rows.sparse else len(scale))
     totals = objective.sweep(_margins, theta, stacked, scale, width=width)
 
     gain, violation = totals["max_gain"], totals["max_violation"]
@@ -121,9 +124,8 @@ def _margins(
 ) -> Totals:
     """`moves` stacks the Newton step and the directions to test."""
     xp, family = namespace(block.y), predictor.family
-    z = predictor.design(block).dense()
-    design = Dense(z[:, 1:])
-    eta = family.class_logits(predictor.with_offset(block, design.times(theta)))
+    design, eta = predictor.at(block, theta)
+    eta = family.class_logits(eta)
     shares, counted = family.class_shares(block.y), block.counted()
     step, *directions = (family.class_logits(design.times(move)) for move in moves)
 
@@ -135,7 +137,7 @@ def _margins(
     shift = xp.where(lacking, largest(step)[None, :] - step, 0).max()
 
     # Judged on each row's own size: against the largest gain, one outlier would look separated.
-    weight = xp.where(counted, 1 / (abs(z) @ (1 / scale).astype(z.dtype)), 0)
+    weight = xp.where(counted, 1 / design.map(abs).times(1 / scale), 0)
     gains, violations = [], []
     for change in directions:
         own = xp.where(shares > 0, change, np.inf).min(axis=0)

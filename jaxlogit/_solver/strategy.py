@@ -12,15 +12,24 @@ import numpy as np
 
 from jaxlogit._problem import Problem, Solution
 from jaxlogit._route.machine import CHEAP_TERMS
-from jaxlogit._route.plan import Plan, affords_exact_steps, make_plan, patient_plan
+from jaxlogit._route.plan import (
+    Plan,
+    affords_exact_steps,
+    factored_patience,
+    hard_rows,
+    is_host,
+    make_plan,
+    patient_plan,
+)
 from jaxlogit._route.route import Method
-from jaxlogit._solver import reductions
+from jaxlogit._solver import reductions, suspects
+from jaxlogit._solver.absorbed import minimise_absorbed
 from jaxlogit._solver.descent import Outcome, descend, own_proof
 from jaxlogit._solver.exact import Exact
 from jaxlogit._solver.minimise import minimise, minimise_from_sample
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
 from jaxlogit._solver.rank import about_medians, aliased_columns, recentred
-from jaxlogit._solver.separation import CertifiedNewton
+from jaxlogit._solver.separation import certify
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, if_needed, is_jax
 
@@ -31,12 +40,14 @@ _LAST_RESORT_STEPS = 5000
 _KINK_EFFORT = 4  # times the steps, to find which parameters rest on kinks
 
 
-def solve_well_posed(problem: Problem) -> Solution:
+def solve_well_posed(problem: Problem, aliased: Array | None = None) -> Solution:
     objective, plan = prepare(problem)
+    if aliased is not None:
+        objective = objective.without(aliased)
     theta = objective.null if problem.init is None else objective.from_caller(problem.init)
     budget = first_budget(problem, objective, plan)
     if plan.stride == 1:
-        outcome = minimise(objective, plan, theta, budget, quick=True)
+        outcome = _minimise(objective, plan, theta, budget, quick=True)
     else:
         outcome = minimise_from_sample(objective, plan, theta, budget, problem.init is None)
     return to_solution(objective, outcome)
@@ -52,11 +63,13 @@ def diagnose(problem: Problem, attempted: Solution) -> Solution:
     )
     status = xp.where(invalid | unchecked.any(), Status.INVALID_INPUT, attempted.status)
     solution = attempted._replace(status=_status(status))
+    if options.unpenalised_columns and is_host(problem):
+        solution = _if_unsettled(problem, solution, lambda last: _try_suspects(problem, last))
 
     # Exact steps on the whole problem test for separation as they go. Other methods cannot.
     exact, soon = affords_exact_steps(problem, plan)
-    certify = soon and problem.penalty.smooth
-    if options.unpenalised_columns and not certify:
+    certified = soon and problem.penalty.smooth
+    if options.unpenalised_columns and not certified:
         solution = _if_unsettled(
             problem, solution, lambda last: _diagnose_unpenalised(problem, last)
         )
@@ -64,11 +77,11 @@ def diagnose(problem: Problem, attempted: Solution) -> Solution:
         solution = _if_unsettled(
             problem,
             solution,
-            lambda last: _solve_patiently(problem, objective, plan, last, certify),
+            lambda last: _solve_patiently(problem, objective, plan, last, certified),
         )
     if not exact:
         return solution
-    finish = _solve_certified if options.unpenalised_columns and certify else _solve_exactly
+    finish = _solve_certified if options.unpenalised_columns and certified else _solve_exactly
     return _if_unsettled(problem, solution, lambda last: finish(problem, objective, plan, last))
 
 
@@ -99,13 +112,13 @@ def prepare(problem: Problem) -> tuple[Objective, Plan]:
 
 def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:
     """The steps of the first attempt: none where no proof could end it."""
-    budget = (
-        _NEWTON_STEPS if plan.method is Method.NEWTON else _HOPEFUL_ROUNDS * plan.refresh_interval
-    )
+    newton = plan.method is Method.NEWTON or plan.levels
+    budget = _NEWTON_STEPS if newton else _HOPEFUL_ROUNDS * plan.refresh_interval
     if not problem.penalty.smooth and plan.method in (Method.DIAGONAL, Method.NEWTON):
         budget *= _KINK_EFFORT
+    budget = min(budget, factored_patience(problem, plan))
     hopeful = objective.status == RUNNING
-    if plan.method in (Method.DIAGONAL, Method.KRONECKER) and not plan.needs_hessian:
+    if plan.method in (Method.DIAGONAL, Method.KRONECKER) and not (plan.needs_hessian or newton):
         hopeful &= ~problem.penalty.unpenalised.any()  # these see neither dependence nor separation
     return objective.xp.where(hopeful, min(budget, _steps_left(problem, 0)), 0)
 
@@ -123,8 +136,52 @@ def to_solution(objective: Objective, outcome: Outcome, spent: Array = 0) -> Sol
     )
 
 
+def _minimise(
+    objective: Objective, plan: Plan, theta: Array, budget: Array, quick: bool
+) -> Outcome:
+    if plan.levels and not objective.predictor.centre[plan.levels].any():
+        return minimise_absorbed(objective, plan.target, plan.levels, theta, budget)
+    return minimise(objective, plan, theta, budget, quick)
+
+
+def _try_suspects(problem: Problem, last: Solution) -> Solution:
+    """Settle `last` if one of the usual faults is to blame. Only unpenalised columns can be."""
+    columns = np.flatnonzero(problem.penalty.unpenalised)
+    if not len(columns):
+        return last
+    whole = len(columns) == len(last.aliased)
+    part = problem if whole else problem.columns(columns)
+    options = dataclasses.replace(part.options, unpenalised_columns=range(len(columns)))
+    part = part._replace(options=options, penalty=part.penalty.simplified())
+    objective, plan = prepare(part)
+
+    def spread(values: Array) -> Array:
+        result = np.zeros(len(last.aliased), values.dtype)
+        result[columns] = values
+        return result
+
+    def separated(shares: Array) -> Solution:
+        return last._replace(status=np.int32(Status.SEPARATED), separating=spread(shares))
+
+    if problem.penalty.convex and (lone := suspects.lone_separators(objective)).any():
+        return separated(lone.astype(float))
+    if (aliased := suspects.plainly_aliased(objective, plan.stride, plan.levels)).any():
+        objective, spent = objective.without(aliased), last.n_steps
+        options = dataclasses.replace(problem.options, max_steps=int(_steps_left(problem, spent)))
+        last = solve_well_posed(problem._replace(options=options), spread(aliased))
+        last = last._replace(aliased=spread(aliased), n_steps=last.n_steps + spent)
+    if last.status != Status.NOT_CONVERGED or not problem.penalty.convex:
+        return last
+    theta, direction = objective.from_caller(last.theta[..., np.r_[0, columns + 1]]), None
+    if plan.levels:
+        direction = suspects.separation_of_levels(objective, plan.target, theta, plan.levels)
+    elif size := hard_rows(part):
+        direction = suspects.separation_on_hard_rows(objective, plan.target, theta, size)
+    return last if direction is None else separated(_column_shares(objective, direction))
+
+
 def _solve_patiently(
-    problem: Problem, objective: Objective, plan: Plan, last: Solution, certify: bool
+    problem: Problem, objective: Objective, plan: Plan, last: Solution, certified: bool
 ) -> Solution:
     """Go on from `last` with the best curvature short of exact steps."""
     xp, size = objective.xp, len(objective.null)
@@ -132,7 +189,7 @@ def _solve_patiently(
     budget: Array = _LAST_RESORT_STEPS * (1 if problem.penalty.smooth else _KINK_EFFORT)
     if plan.method is Method.FULL and problem.penalty.convex:
         budget = _HOPEFUL_ROUNDS * plan.refresh_interval
-    elif certify:
+    elif certified:
         patient = size > CHEAP_TERMS and ~problem.penalty.unpenalised.any()
         budget = xp.where(
             patient,
@@ -141,7 +198,7 @@ def _solve_patiently(
         )
     budget = xp.minimum(budget, _steps_left(problem, last.n_steps))
     objective = about_medians(objective).without(last.aliased)
-    outcome = minimise(objective, plan, _better_start(objective, last), budget, quick=False)
+    outcome = _minimise(objective, plan, _better_start(objective, last), budget, quick=False)
     return to_solution(objective, outcome, last.n_steps)._replace(aliased=last.aliased)
 
 
@@ -204,23 +261,20 @@ def _solve_certified(
     robust = robust.without(aliased)
 
     def certified() -> Solution:
-        budget, rule = (
-            _steps_left(problem, spent, _EXACT_STEPS),
-            CertifiedNewton.start(robust, scale),
-        )
-        outcome, rule = descend(robust, plan.target, rule, own_proof, robust.null, budget)
-        stalled = (outcome.status == Status.NOT_CONVERGED) & rule.suspect.any()
+        budget = _steps_left(problem, spent, _EXACT_STEPS)
+        outcome, suspect = certify(robust, plan.target, scale, robust.null, budget)
+        stalled = (outcome.status == Status.NOT_CONVERGED) & suspect.any()
         stalled &= (outcome.n_steps < budget) | (budget >= _EXACT_STEPS)
         outcome = outcome._replace(status=xp.where(stalled, Status.SEPARATED, outcome.status))
         solution = to_solution(robust, outcome, spent)
-        return solution._replace(separating=_column_shares(robust, rule.suspect))
+        return solution._replace(separating=_column_shares(robust, suspect))
 
     solution = None
     if xp is np and aliased.any() and plan.method is not Method.NEWTON:
         # Dependent columns were probably the only trouble. Not worth compiling a second time.
         reduced = objective.without(aliased)
         budget = min(first_budget(problem, objective, plan), _steps_left(problem, spent))
-        solution = to_solution(reduced, minimise(reduced, plan, reduced.null, budget, True), spent)
+        solution = to_solution(reduced, _minimise(reduced, plan, reduced.null, budget, True), spent)
     if solution is None or solution.status != Status.CONVERGED:
         solution = certified()
     return solution._replace(aliased=aliased)
