@@ -8,7 +8,7 @@ from jaxlogit._solver import reductions
 from jaxlogit._solver.active_set import proximal_step
 from jaxlogit._solver.descent import Proposal, decrement, slope_along
 from jaxlogit._solver.kinks import steepest
-from jaxlogit._solver.objective import Objective, Point
+from jaxlogit._solver.objective import RUNNING, Objective, Point
 from jaxlogit._solver.proof import (
     MOST_CHANGE,
     Proof,
@@ -25,6 +25,7 @@ from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, if_needed, loop, namespace
 
 _REFINEMENTS = 4
+_BISECTIONS = 30
 
 
 class Exact(NamedTuple):
@@ -52,7 +53,8 @@ class Exact(NamedTuple):
         self, objective: Objective, target: Target, last: Point, point: Point, extra: Totals
     ) -> Proposal:
         hessian = Root.of(objective, extra, self.basis, self.scale)
-        return self.propose_from(objective, target, point, extra, hessian)
+        proposal = self.propose_from(objective, target, point, extra, hessian)
+        return searched(objective, point, proposal)
 
     def propose_from(
         self, objective: Objective, target: Target, point: Point, totals: Totals, hessian: Root
@@ -100,6 +102,35 @@ class Exact(NamedTuple):
         proof = proof._replace(change=xp.where(stay, change, proof.change))
         rule = Exact(self.scale, hessian.basis, proof)
         return Proposal(rule, xp.where(stay, 0, step), xp.where(stay, 0, remaining))
+
+
+def searched(objective: Objective, point: Point, proposal: Proposal) -> Proposal:
+    """Stop a step that overshoots where the objective is least along it.
+
+    The Hessian does not see saturated rows, so a step may run into them as into a wall. One that
+    stops at the wall feels them from then on. One that is only cut short meets them again.
+    """
+    xp, step = objective.xp, proposal.step
+    if not objective.penalty.smooth:
+        return proposal
+    descent = -point.gradient @ step
+
+    def bisect(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        low, high, length, _, rounds = state
+        slope = objective.evaluate(point.theta + length * step).gradient @ step / descent
+        found = (slope < 0.1) & ((slope > -0.1) | (rounds == 0))
+        low = xp.where(found | (slope < 0), length, low)
+        high = xp.where(slope < 0, high, length)
+        return low, high, xp.where(low > 0, (low * high) ** 0.5, high / 16), found, rounds + 1
+
+    longest = xp.minimum(4 * point.value / descent, 1)  # a loss cannot fall below 0
+    settled = (proposal.remaining <= 1) | ~(descent > 1e3 * objective.eps * point.value)
+    length, *_ = loop(
+        lambda state: ~state[3] & (state[4] < _BISECTIONS),
+        bisect,
+        (0 * longest, longest, longest, settled | (proposal.status != RUNNING), xp.int32(0)),
+    )
+    return proposal._replace(step=step * xp.where(length > 0, length, 1))
 
 
 def _prove(

@@ -15,7 +15,7 @@ from jaxlogit._designs.dense import Dense
 from jaxlogit._families.softmax import softmax
 from jaxlogit._problem import Target
 from jaxlogit._solver.descent import Outcome, Proposal, descend, own_proof
-from jaxlogit._solver.exact import Exact
+from jaxlogit._solver.exact import Exact, searched
 from jaxlogit._solver.linalg import inverse_diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, Point
 from jaxlogit._solver.proof import Proof
@@ -65,7 +65,8 @@ class CertifiedNewton(NamedTuple):
         status = xp.where(margins.proven & ~exists, Status.SEPARATED, status)
         suspect = xp.where(margins.likely, margins.direction, self.suspect)
         rule = CertifiedNewton(exact, xp.where(exists, 0, suspect))  # type: ignore[arg-type]
-        return Proposal(rule, step, xp.where(exists, remaining, np.inf), status)
+        proposal = Proposal(rule, step, xp.where(exists, remaining, np.inf), status)
+        return searched(objective, point, proposal)
 
 
 def _blur(
