@@ -70,6 +70,13 @@ def gains_from_screening(problem: Problem) -> bool:
     return problem.penalty.l1 is not None and d > 2 * machine.WORKING_SET and wide
 
 
+def gains_from_smoothing(problem: Problem, plan: Plan) -> bool:
+    """Whether a lasso's support is better found with its kinks rounded off."""
+    terms = problem.options.n_logits * problem.rows.data.x.shape[1]
+    lasso = problem.penalty.l1 is not None and problem.rows.xp is np
+    return lasso and plan.method is Method.NEWTON and terms > machine.SMOOTHED_TERMS
+
+
 def gains_from_row_span(inputs: Inputs, options: Options) -> bool:
     """For one fit, or for a batch whose ridges are multiples of one another."""
     x, penalty = inputs.data.x, inputs.penalty
@@ -77,7 +84,9 @@ def gains_from_row_span(inputs: Inputs, options: Options) -> bool:
         return False
     if not is_jax(penalty.l2):
         ridges = penalty.l2.reshape(-1, x.shape[1])
-        if not (ridges > 0).all() or not np.allclose(ridges / ridges[:, :1], ridges[0] / ridges[0, 0], 1e-14, 0):
+        if not (ridges > 0).all() or not np.allclose(
+            ridges / ridges[:, :1], ridges[0] / ridges[0, 0], 1e-14, 0
+        ):
             return False
     elif penalty.l2.ndim > 1:
         return False

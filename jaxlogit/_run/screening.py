@@ -8,6 +8,7 @@ import numpy as np
 from jaxlogit._designs.choose import Predictor
 from jaxlogit._problem import Problem, Solution
 from jaxlogit._route.machine import WORKING_SET
+from jaxlogit._route.plan import gains_from_smoothing, make_plan
 from jaxlogit._solver.objective import RUNNING, build_objective
 from jaxlogit._status import Status
 from jaxlogit._storage.protocol import Block, Totals
@@ -38,8 +39,11 @@ def solve_screened(problem: Problem, solve: Callable[[Problem], Solution]) -> So
         excess = np.where(chosen, 0, excess.reshape(-1, d + 1).max(axis=0, initial=0)[1:])
         if solution is not None and not excess.any():
             return solution
-        worst = np.argsort(-excess)[: max(WORKING_SET, chosen.sum())]
-        chosen[worst[excess[worst] > 0]] = True
+        wanted = np.flatnonzero(excess)
+        added = wanted[np.argsort(-excess[wanted])[: max(WORKING_SET, chosen.sum())]]
+        chosen[added] = True
+        if len(added) < len(wanted) and 3 * chosen.sum() > d:
+            chosen[:] = True  # which it would soon come to
 
         columns, spent = np.flatnonzero(chosen), 0 if solution is None else solution.n_steps
         part = problem._replace(init=objective.to_caller(theta)).columns(columns)
@@ -49,7 +53,10 @@ def solve_screened(problem: Problem, solve: Callable[[Problem], Solution]) -> So
             unpenalised_columns=tuple(np.flatnonzero(part.penalty.unpenalised).tolist()),
             max_steps=None if options.max_steps is None else options.max_steps - int(spent),
         )
-        solution = _widened(solve(part._replace(options=part_options)), columns, d)
+        part = part._replace(options=part_options)
+        if 2 * len(added) >= WORKING_SET and gains_from_smoothing(part, make_plan(part)):
+            part = part._replace(init=None)  # too far from the optimum for an active set
+        solution = _widened(solve(part), columns, d)
         solution = solution._replace(n_steps=solution.n_steps + spent)
         if solution.status != Status.CONVERGED:
             return solution

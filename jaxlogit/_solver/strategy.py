@@ -12,7 +12,13 @@ import numpy as np
 
 from jaxlogit._problem import Problem, Solution
 from jaxlogit._route.machine import CHEAP_TERMS
-from jaxlogit._route.plan import Plan, affords_exact_steps, make_plan, patient_plan
+from jaxlogit._route.plan import (
+    Plan,
+    affords_exact_steps,
+    gains_from_smoothing,
+    make_plan,
+    patient_plan,
+)
 from jaxlogit._route.route import Method
 from jaxlogit._solver import reductions
 from jaxlogit._solver.descent import Outcome, descend, own_proof
@@ -21,6 +27,7 @@ from jaxlogit._solver.minimise import minimise, minimise_from_sample
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
 from jaxlogit._solver.rank import about_medians, aliased_columns, recentred
 from jaxlogit._solver.separation import CertifiedNewton
+from jaxlogit._solver.smoothing import smoothed_optimum
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, if_needed, is_jax
 
@@ -35,6 +42,8 @@ def solve_well_posed(problem: Problem) -> Solution:
     objective, plan = prepare(problem)
     theta = objective.null if problem.init is None else objective.from_caller(problem.init)
     budget = first_budget(problem, objective, plan)
+    if problem.init is None and gains_from_smoothing(problem, plan):
+        theta = smoothed_optimum(objective, plan.target, budget)
     if plan.stride == 1:
         outcome = minimise(objective, plan, theta, budget, quick=True)
     else:
