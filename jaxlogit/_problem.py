@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -42,7 +42,7 @@ class Inputs(NamedTuple):
 
     def in_float64(self) -> "Inputs":
         """X stays as it is stored."""
-        return Inputs(self.data.in_float64(), *in_float64(self[1:]))
+        return Inputs(self.data.in_float64(), *cast_floats(self[1:]))
 
 
 class Problem(NamedTuple):
@@ -65,8 +65,8 @@ class Problem(NamedTuple):
         )
 
 
-def in_float64[T](arrays: T) -> T:
-    return jax.tree.map(lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a, arrays)
+def cast_floats[T](arrays: T, dtype: Any = np.float64) -> T:
+    return jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, arrays)
 
 
 def promised_accuracy(dtype: np.dtype) -> float:

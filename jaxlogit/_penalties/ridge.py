@@ -17,3 +17,9 @@ class Ridge(Penalty):
 
     def is_valid(self) -> Array:
         return (self.l2 >= 0) & (self.l2 < np.inf)
+
+
+def are_multiples(ridges: Array, pattern: Array) -> Array:
+    """For each of (..., d) ridges: whether it is a multiple of a positive (d,) one."""
+    ratios = ridges / pattern
+    return ratios.max(axis=-1) <= ratios.min(axis=-1) * (1 + 1e-14)

@@ -3,13 +3,17 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlogit._input import is_sparse
 from jaxlogit._limits import MOST_COLUMNS, MOST_SOFTMAX_TERMS, holds_hessian
+from jaxlogit._penalties.ridge import are_multiples
 from jaxlogit._problem import Inputs, Options, Problem, Target
 from jaxlogit._route import machine
-from jaxlogit._route.route import Method
+from jaxlogit._route.route import Method, Place
+from jaxlogit._storage.device import DeviceStorage
+from jaxlogit._storage.host import HostStorage
 from jaxlogit._xp import Array, is_jax
 
 
@@ -80,19 +84,29 @@ def gains_from_smoothing(problem: Problem, plan: Plan) -> bool:
 def gains_from_row_span(inputs: Inputs, options: Options) -> bool:
     """For one fit, or for a batch whose ridges are multiples of one another."""
     x, penalty = inputs.data.x, inputs.penalty
-    if is_sparse(x) or x.ndim > 2 or not (penalty.smooth and penalty.convex):
+    if is_sparse(x) or x.ndim > 2 or not x.size or not (penalty.smooth and penalty.convex):
         return False
-    if not is_jax(penalty.l2):
+    if not is_jax(penalty.l2):  # a trace finds out as it runs
         ridges = penalty.l2.reshape(-1, x.shape[1])
-        if not (ridges > 0).all() or not np.allclose(
-            ridges / ridges[:, :1], ridges[0] / ridges[0, 0], 1e-14, 0
-        ):
+        if not (ridges > 0).all() or not are_multiples(ridges, ridges[0]).all():
             return False
-    elif penalty.l2.ndim > 1:
-        return False
     (n, d), most = x.shape, machine.SPAN_ROWS * min(max(options.n_logits / 8, 1), 3)
     gains = 1.2 * n < d and n <= most and not is_small(x, options.n_logits)
-    return d > 0 and (gains if options.route.row_span is None else options.route.row_span)
+    return gains if options.route.row_span is None else options.route.row_span and n < d
+
+
+def spans_rows(problem: Problem) -> bool:
+    """`gains_from_row_span`, for rows that are at hand: neither streamed nor sharded."""
+    inputs = Inputs(problem.rows.data, *problem[2:])
+    at_hand = isinstance(problem.rows, HostStorage | DeviceStorage)
+    return at_hand and gains_from_row_span(inputs, problem.options)
+
+
+def diagnoses_on_host(problem: Problem) -> bool:
+    """Whether a trace hands its failures to the host, which spares it two thirds of compiling."""
+    one_cpu = isinstance(problem.rows, DeviceStorage) and not problem.rows.accelerated
+    one_cpu &= jax.sharding.get_abstract_mesh().empty
+    return one_cpu and problem.options.route.place is not Place.DEVICE
 
 
 def gains_from_eigenvectors(objective: Any) -> bool:

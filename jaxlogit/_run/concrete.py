@@ -17,7 +17,7 @@ from jaxlogit._penalties.combined import Penalties
 from jaxlogit._problem import Inputs, Options, Problem, Solution
 from jaxlogit._route.machine import STREAMED_BYTES
 from jaxlogit._route.place import choose_place, stays_on_device
-from jaxlogit._route.plan import gains_from_row_span, gains_from_screening, is_small
+from jaxlogit._route.plan import gains_from_screening, is_small, spans_rows
 from jaxlogit._route.route import Place
 from jaxlogit._run.screening import solve_screened
 from jaxlogit._run.traced import attempt_one, compiled_task, diagnose_one
@@ -59,8 +59,8 @@ def settle_on_device(inputs: Inputs, options: Options, attempted: Solution) -> S
 
 
 def solve_on_host(problem: Problem) -> Solution:
-    inputs, options = Inputs(problem.rows.data, *problem[2:]), problem.options
-    if isinstance(problem.rows, HostStorage) and gains_from_row_span(inputs, options):
+    if spans_rows(problem):
+        inputs, options = Inputs(problem.rows.data, *problem[2:]), problem.options
         span = RowSpan.of(inputs, options)
         reduced, loose = span.reduced(inputs, options)
         rows = HostStorage(reduced.data, problem.rows.threads)

@@ -6,7 +6,6 @@ applied by autodiff. That is what makes second derivatives right as well.
 """
 
 import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -14,22 +13,20 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
-from jax.scipy.sparse.linalg import cg
 
 from jaxlogit import model
 from jaxlogit._designs.dense import Dense
-from jaxlogit._limits import holds_hessian
 from jaxlogit._penalties.combined import Penalties
 from jaxlogit._problem import Inputs, Options, Solution
-from jaxlogit._run.traced import on_device, solve_traced
-from jaxlogit._solver.factored import diagonal_curvature
-from jaxlogit._solver.linalg import inverse_factor
+from jaxlogit._run.sensitivity import hessian_solver
+from jaxlogit._run.traced import on_device
+from jaxlogit._run.transformed import solve_traced
 from jaxlogit._solver.objective import Objective, build_objective
 from jaxlogit._solver.rank import recentred
 from jaxlogit._status import Status
-from jaxlogit._xp import Array, with_solver_settings
+from jaxlogit._xp import Array, if_needed, with_solver_settings
 
-type Linear = Callable[[Array], Array]
+_SATURATED = 10  # an objective below this leaves few rows in doubt
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -52,6 +49,18 @@ def _solve_jvp(
     def score(theta: Array, inputs: Inputs) -> Array:
         return jnp.where(objective.identified, jax.grad(value)(theta, inputs), 0)
 
+    at, given = lax.stop_gradient((theta, inputs))
+    solve = hessian_solver(objective, given, at)
+
+    def newton_step() -> Array:
+        slope, times = jax.linearize(lambda theta: score(theta, given), at)
+        return jnp.nan_to_num(solve(times, slope))
+
+    # Near separation, logits and so the Hessian move much within the accuracy of a fit.
+    if objective.penalty.smooth:
+        saturated = lax.stop_gradient(solution.objective) * objective.unit < _SATURATED
+        theta -= if_needed(saturated, newton_step, jnp.zeros_like(at))
+
     # Only what moves: a tangent of zeros for X would cost as much as X.
     leaves, structure = jax.tree.flatten(inputs)
     moves = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
@@ -66,7 +75,7 @@ def _solve_jvp(
 
     _, (d_value, d_score, d_walls) = jax.jvp(at_moved, ({i: leaves[i] for i in moves},), (moves,))
     _, hessian_times = jax.linearize(lambda theta: score(theta, inputs), theta)
-    d_theta = -_solve_hessian(objective, lax.stop_gradient(theta), hessian_times, d_score)
+    d_theta = -lax.custom_linear_solve(hessian_times, d_score, solve, symmetric=True)
     _, d_theta = jax.jvp(objective.to_caller, (theta,), (d_theta + d_walls,))
 
     # A term of its own, so that in reverse mode a failure's NaN reaches every input.
@@ -127,35 +136,3 @@ def _value(objective: Objective, theta: Array, inputs: Inputs) -> Array:
 
     loss = model.negative_log_likelihood(params, X, y, weights=weights, offset=offset)
     return loss + penalty.value(theta) + penalty.of_information(information)
-
-
-def _solve_hessian(objective: Objective, theta: Array, hessian_times: Linear, b: Array) -> Array:
-    """Conjugate gradients, in coordinates that whiten the Hessian as far as memory allows."""
-    keep, eps = objective.identified, objective.eps
-    if holds_hessian(objective.n_logits, objective.shape[-1] - 1):
-        factor = inverse_factor(objective.hessian(theta), keep, jitter=30 * eps)
-        most_steps = 100
-    else:
-        curvature = diagonal_curvature(objective, theta)
-        diagonal = curvature.spectrum + curvature.mass * curvature.centre**2
-        factor = jnp.where(keep, lax.rsqrt(jnp.hstack([curvature.mass, diagonal]).ravel()), 0)
-        most_steps = 5000
-    factor = factor * jnp.sqrt(objective.unit)
-
-    def whiten(vector: Array) -> Array:
-        return vector @ factor if factor.ndim == 2 else vector * factor
-
-    def colour(vector: Array) -> Array:
-        return factor @ vector if factor.ndim == 2 else vector * factor
-
-    @with_solver_settings
-    def solve(times: Linear, b: Array) -> Array:
-        size = jnp.maximum(abs(b).max(), jnp.finfo(b.dtype).tiny)
-        x, _ = cg(times, b / size, tol=100 * eps, maxiter=most_steps)
-        solved = jnp.linalg.norm(times(x) - b / size) <= eps**0.33 * jnp.linalg.norm(b / size)
-        return jnp.where(solved, x * size, np.nan)
-
-    def times(vector: Array) -> Array:
-        return whiten(hessian_times(colour(vector)))
-
-    return colour(lax.custom_linear_solve(times, whiten(b), solve, symmetric=True))

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from jaxlogit._penalties.combined import Penalties
-from jaxlogit._problem import Inputs, Options, Problem, Solution
+from jaxlogit._problem import Inputs, Options, Problem, Solution, cast_floats
 from jaxlogit._route.place import stays_on_device
-from jaxlogit._route.plan import gains_from_screening
+from jaxlogit._route.plan import gains_from_row_span, gains_from_screening
 from jaxlogit._route.route import Method
 from jaxlogit._run.concrete import (
     host_problem,
@@ -20,6 +20,7 @@ from jaxlogit._solver.descent import descend
 from jaxlogit._solver.linalg import add_diagonal
 from jaxlogit._solver.minimise import measure_hessian, prover_from, rule_from
 from jaxlogit._solver.proof import Measured
+from jaxlogit._solver.row_span import RowSpan
 from jaxlogit._solver.steps import Proximal
 from jaxlogit._solver.strategy import (
     first_budget,
@@ -33,19 +34,41 @@ from jaxlogit._xp import Array
 def solve_path(inputs: Inputs, options: Options, penalties: list[Penalties]) -> Solution:
     """Solve for each of the penalties, strongest first. The results are stacked."""
     penalties = jax.tree.map(lambda values: np.asarray(values, np.float64), penalties)
-    solutions: list[Solution] = []
     if stays_on_device(inputs, options):
+        return _stacked(_walk_on_device(inputs, options, penalties))
+    inputs = to_host(inputs)
+    together = inputs._replace(penalty=jax.tree.map(lambda *each: np.stack(each), *penalties))
+    if not gains_from_row_span(together, options):
+        return _stacked(_walk_on_host(inputs, options, penalties))
+    span = RowSpan.of(together, options)
+    reduced, loose = span.reduced(together, options)
+    walked = _walk_on_host(reduced, loose, list(map(Penalties, reduced.penalty.l2)))
+    solution = span.expanded(_stacked(walked), together, options)
+    if (solution.status == Status.NOT_CONVERGED).any():
+        return _stacked(_walk_on_host(inputs, options, penalties))
+    return solution
+
+
+def _walk_on_device(inputs: Inputs, options: Options, penalties: list[Penalties]) -> list[Solution]:
+    solutions: list[Solution] = []
+    for penalty in penalties:
+        init = _next_start(solutions, np.zeros((*options.family.shape, len(penalty.l2) + 1)))
+        member = Inputs(inputs.data, *cast_floats((penalty, init), options.dtype))
+        solutions.append(solve_concrete(member, options))
+    return solutions
+
+
+def _walk_on_host(inputs: Inputs, options: Options, penalties: list[Penalties]) -> list[Solution]:
+    solutions: list[Solution] = []
+    with host_problem(inputs._replace(penalty=penalties[0]), options) as problem:
+        walker = _Walker(problem)
         for penalty in penalties:
-            cast = jax.tree.map(lambda values: values.astype(options.dtype), penalty)
-            init = _next_start(solutions, np.zeros((*options.family.shape, len(penalty.l2) + 1)))
-            member = inputs._replace(init=init.astype(options.dtype), penalty=cast)
-            solutions.append(solve_concrete(member, options))
-    else:
-        with host_problem(to_host(inputs), options) as problem:
-            walker = _Walker(problem._replace(penalty=penalties[0]))
-            for penalty in penalties:
-                init = _next_start(solutions, problem.init)
-                solutions.append(walker.solve(problem._replace(init=init, penalty=penalty)))
+            init = _next_start(solutions, problem.init)
+            solutions.append(walker.solve(problem._replace(init=init, penalty=penalty)))
+    return solutions
+
+
+def _stacked(solutions: list[Solution]) -> Solution:
     return Solution._make(map(np.stack, zip(*solutions, strict=True)))
 
 

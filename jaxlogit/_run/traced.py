@@ -1,23 +1,20 @@
-"""The traced driver: the whole solver as one JAX program, with its own rule for `vmap`."""
+"""The traced driver: each stage of the solver as one JAX program, for a fit or a batch."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import lax
-from jax.custom_batching import custom_vmap
 
 from jaxlogit._float64 import with_float64
-from jaxlogit._mesh import sums_over_rows
-from jaxlogit._problem import Inputs, Options, Problem, Solution, in_float64
-from jaxlogit._route.machine import FAILED_GROUP, is_accelerated
+from jaxlogit._problem import Inputs, Options, Problem, Solution, cast_floats
+from jaxlogit._route.machine import is_accelerated
+from jaxlogit._route.plan import spans_rows
 from jaxlogit._solver.pooled import Pool, make_pool, pooled_inputs, solve_from_pool
+from jaxlogit._solver.row_span import RowSpan
 from jaxlogit._solver.strategy import diagnose, solve_well_posed
-from jaxlogit._status import Status
 from jaxlogit._storage.device import device_storage
-from jaxlogit._xp import Array, with_solver_settings
+from jaxlogit._xp import with_solver_settings
 
 
 def on_device(inputs: Inputs, options: Options, members: int = 1) -> Problem:
@@ -32,20 +29,26 @@ def compiled_task[T](function: Callable[..., T], inputs: Inputs, options: Option
     return function(on_device(inputs, options), *args)
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def attempt_one(inputs: Inputs, options: Options) -> Solution:
-    return compiled_task(solve_well_posed, inputs, options)
+    attempt = functools.partial(compiled_task, solve_well_posed)
+    if spans_rows(on_device(inputs, options)):
+        return _in_row_span(attempt, inputs, options)
+    return attempt(inputs, options)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def diagnose_one(inputs: Inputs, attempted: Solution, options: Options) -> Solution:
-    return with_float64(functools.partial(_diagnose, options=options), inputs, attempted)
+    return with_float64(functools.partial(diagnose_in_float64, options=options), inputs, attempted)
 
 
 @with_solver_settings
-def _diagnose(inputs: Inputs, attempted: Solution, options: Options, members: int = 1) -> Solution:
-    """In float64, which must be on. The result has the dtypes of `attempted`."""
-    found = diagnose(on_device(inputs.in_float64(), options, members), in_float64(attempted))
-    return jax.tree.map(lambda new, old: new.astype(old.dtype), found, attempted)
+def diagnose_in_float64(
+    inputs: Inputs, attempted: Solution, options: Options, members: int = 1
+) -> Solution:
+    """x64 must be on. The result has the dtypes of `attempted`."""
+    found = diagnose(on_device(inputs.in_float64(), options, members), cast_floats(attempted))
+    return cast_floats(found, attempted.theta.dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -63,52 +66,31 @@ def attempt_batch(inputs: Inputs, batched: Inputs, options: Options, pool: Pool 
     return jax.vmap(one, (batch_axes(batched),))(inputs)
 
 
-def solve_traced(inputs: Inputs, options: Options) -> Solution:
-    @custom_vmap
-    def solve(inputs: Inputs) -> Solution:
-        first = attempt_one(inputs, options)
-        unsettled = first.status == Status.NOT_CONVERGED
-        return lax.cond(unsettled, lambda: diagnose_one(inputs, first, options), lambda: first)
+def attempt_together(inputs: Inputs, batched: Inputs, options: Options) -> Solution:
+    """Members with one X share its Gram matrix, or its pooled fit."""
 
-    @solve.def_vmap
-    @with_solver_settings
-    def solve_batch(_: int, flags: list[Inputs], inputs: Inputs) -> tuple[Solution, Solution]:
-        (batched,), pool = flags, None
+    def attempt(inputs: Inputs, options: Options) -> Solution:
+        pool = None
         if not batched.data.x:
             pool = make_pool(on_device(pooled_inputs(inputs, batched), options))
-        first = attempt_batch(inputs, batched, options, pool)
-        settle = functools.partial(_diagnose_failures, batched=batched, options=options)
-        solution = with_float64(settle, inputs, first)
-        return solution, jax.tree.map(lambda _: True, solution)
+        return attempt_batch(inputs, batched, options, pool)
 
-    return solve(inputs)
+    if not spans_rows(on_device(members_of(inputs, batched, 0), options)):
+        return attempt(inputs, options)
+    if batched.data.x:
+        return jax.vmap(lambda member: attempt_one(member, options), (batch_axes(batched),))(inputs)
+    return _in_row_span(attempt, inputs, options)
 
 
-@sums_over_rows
-def _diagnose_failures(
-    inputs: Inputs, first: Solution, *, batched: Inputs, options: Options
-) -> Solution:
-    """Under plain `vmap`, every member would pay for this, in time and in copies of X."""
-    size = len(first.status)
-    n, d = inputs.data.x.shape[-2:]
-    group = max(1, min(size, FAILED_GROUP // (n * (d + 1))))
+def _in_row_span(attempt: Callable[..., Solution], inputs: Inputs, options: Options) -> Solution:
+    @with_solver_settings
+    def solve(given: Inputs) -> Solution:
+        inputs = given.in_float64()
+        span = RowSpan.of(inputs, options)
+        solution = span.expanded(attempt(*span.reduced(inputs, options)), inputs, options)
+        return cast_floats(solution, given.data.y.dtype)
 
-    def pending(state: tuple[Solution, Array]) -> Array:
-        return state[1].any()
-
-    def settle(state: tuple[Solution, Array]) -> tuple[Solution, Array]:
-        solution, unsettled = state
-        # Repeating the first fills the group without adding work.
-        (chosen,) = jnp.nonzero(unsettled, size=group, fill_value=jnp.argmax(unsettled))
-        one, mapped = functools.partial(_diagnose, options=options, members=group), group > 1
-        chosen = chosen if mapped else chosen[0]  # one member needs no masks
-        found = (jax.vmap(one, (batch_axes(batched), 0)) if mapped else one)(
-            members_of(inputs, batched, chosen), jax.tree.map(lambda all_: all_[chosen], solution)
-        )
-        solution = jax.tree.map(lambda all_, part: all_.at[chosen].set(part), solution, found)
-        return solution, unsettled.at[chosen].set(False)
-
-    return lax.while_loop(pending, settle, (first, first.status == Status.NOT_CONVERGED))[0]
+    return with_float64(solve, inputs)
 
 
 def members_of(inputs: Inputs, batched: Inputs, index: Any) -> Inputs:

@@ -5,13 +5,14 @@ Gram matrix, and any n x n root of that can stand in for X. `docs/solver.md` bou
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import scipy.linalg
 
 from jaxlogit._penalties.combined import Penalties
+from jaxlogit._penalties.ridge import are_multiples
 from jaxlogit._problem import Inputs, Options, Solution, Target, promised_accuracy
 from jaxlogit._route.machine import HOST_BLOCK
 from jaxlogit._solver.linalg import add_diagonal, diagonal
@@ -31,10 +32,11 @@ class RowSpan(NamedTuple):
     padding: Array  # (n,): more than the Gram matrix's rounding, and the only cause of error
 
     @staticmethod
-    def of(inputs: Inputs, options: Options) -> "RowSpan":
+    def of(inputs: Inputs, options: Options, centre: Array = None) -> "RowSpan":
         x, l2 = inputs.data.x, inputs.penalty.l2.reshape(-1, inputs.data.x.shape[1])[0]
         xp, n, ridge = namespace(x), len(x), l2 / l2.mean()
-        centre = x.mean(axis=0, dtype=np.float64) * options.intercept
+        if centre is None:
+            centre = x.mean(axis=0, dtype=np.float64) * options.intercept
         blocks = ((x[:, cut] - centre[cut]) * ridge[cut] ** -0.5 for cut in _cuts(x))
         gram = sum(block @ block.T for block in blocks)
         size = diagonal(gram)
@@ -69,7 +71,10 @@ class RowSpan(NamedTuple):
         error += heaviest * (squares @ self.padding**2)
         allowed = Target.of(options.dtype, options.tol).allowed(unit * solution.objective)
         proved = (solution.status == Status.CONVERGED) & (unit * error <= (allowed / 4) ** 2)
-        settled = proved | (solution.status == Status.SEPARATED)  # by having one class only
+        proved &= are_multiples(inputs.penalty.l2, self.ridge)
+        # The labels alone can settle the matter.
+        refused = (solution.status == Status.SEPARATED) | (solution.status == Status.INVALID_INPUT)
+        settled = proved | (refused & xp.isfinite(self.root[-1, -1]))
         none = xp.zeros((*batch, len(self.centre)))
         return solution._replace(
             theta=_joined(theta[..., 0] - coef @ self.centre, coef),
@@ -77,6 +82,12 @@ class RowSpan(NamedTuple):
             aliased=none > 0,
             separating=none,
         )
+
+    def basis(self, dtype: Any) -> Array:
+        """(n, d): orthonormal rows, for which `root @ basis` is the scaled and centred X."""
+        blocks = ((self.x[:, c] - self.centre[c]) * self.ridge[c] ** -0.5 for c in _cuts(self.x))
+        parts = [self._divided(block.T, 0).T.astype(dtype) for block in blocks]
+        return namespace(self.root).concatenate(parts, axis=1)
 
     def _divided(self, vectors: Array, transposed: int) -> Array:
         """`inv(root) @ v` for each vector, or the same with `root.T`."""
