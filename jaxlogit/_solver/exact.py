@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxlogit._designs.choose import Predictor
 from jaxlogit._problem import NEAR, Target, promised_accuracy
 from jaxlogit._solver import reductions
@@ -25,7 +27,8 @@ from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, if_needed, loop, namespace
 
 _REFINEMENTS = 4
-_BISECTIONS = 30
+_MOST_TRIALS, _LONGEST = 30, 8
+_FLAT = 0.1  # a slope along a step, over that at its start
 
 
 class Exact(NamedTuple):
@@ -54,7 +57,7 @@ class Exact(NamedTuple):
     ) -> Proposal:
         hessian = Root.of(objective, extra, self.basis, self.scale)
         proposal = self.propose_from(objective, target, point, extra, hessian)
-        return searched(objective, point, proposal)
+        return searched(objective, point, proposal, _LONGEST)
 
     def propose_from(
         self, objective: Objective, target: Target, point: Point, totals: Totals, hessian: Root
@@ -104,8 +107,16 @@ class Exact(NamedTuple):
         return Proposal(rule, xp.where(stay, 0, step), xp.where(stay, 0, remaining))
 
 
-def searched(objective: Objective, point: Point, proposal: Proposal) -> Proposal:
-    """Stop a step that overshoots where the objective is least along it.
+class _Bracket(NamedTuple):
+    low: Array
+    high: Array
+    trial: Array
+    found: Array
+    rounds: Array
+
+
+def searched(objective: Objective, point: Point, proposal: Proposal, most: Array) -> Proposal:
+    """Scale a step, by at most `most`, to where the objective is about least along it.
 
     The Hessian does not see saturated rows, so a step may run into them as into a wall. One that
     stops at the wall feels them from then on. One that is only cut short meets them again.
@@ -114,22 +125,25 @@ def searched(objective: Objective, point: Point, proposal: Proposal) -> Proposal
     if not objective.penalty.smooth:
         return proposal
     descent = -point.gradient @ step
+    longest = xp.minimum(4 * point.value / descent, most)  # a loss cannot fall below 0
 
-    def bisect(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        low, high, length, _, rounds = state
-        slope = objective.evaluate(point.theta + length * step).gradient @ step / descent
-        found = (slope < 0.1) & ((slope > -0.1) | (rounds == 0))
-        low = xp.where(found | (slope < 0), length, low)
-        high = xp.where(slope < 0, high, length)
-        return low, high, xp.where(low > 0, (low * high) ** 0.5, high / 16), found, rounds + 1
+    def narrow(last: _Bracket) -> _Bracket:
+        slope = objective.evaluate(point.theta + last.trial * step).gradient @ step / descent
+        found = (slope < _FLAT) & ((slope > -_FLAT) | (last.trial == longest))
+        low = xp.where(found | (slope < 0), last.trial, last.low)
+        high = xp.where(slope < 0, last.high, last.trial)
+        trial = xp.where(low > 0, (low * high) ** 0.5, high / 16)
+        trial = xp.where(high < np.inf, trial, xp.minimum(2 * low, longest))
+        return _Bracket(low, high, trial, found, last.rounds + 1)
 
-    longest = xp.minimum(4 * point.value / descent, 1)  # a loss cannot fall below 0
-    settled = (proposal.remaining <= 1) | ~(descent > 1e3 * objective.eps * point.value)
-    length, *_ = loop(
-        lambda state: ~state[3] & (state[4] < _BISECTIONS),
-        bisect,
-        (0 * longest, longest, longest, settled | (proposal.status != RUNNING), xp.int32(0)),
-    )
+    needless = (proposal.remaining <= 1) | (proposal.status != RUNNING)
+    needless |= ~(descent > 1e3 * objective.eps * point.value)
+    first, zero = xp.minimum(longest, 1), xp.zeros_like(descent)
+    length = loop(
+        lambda last: ~last.found & (last.rounds < _MOST_TRIALS),
+        narrow,
+        _Bracket(zero, zero + np.inf, first, needless, xp.int32(0)),
+    ).low
     return proposal._replace(step=step * xp.where(length > 0, length, 1))
 
 

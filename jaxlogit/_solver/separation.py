@@ -14,7 +14,7 @@ from jaxlogit._designs.choose import Predictor
 from jaxlogit._designs.dense import Dense
 from jaxlogit._families.softmax import softmax
 from jaxlogit._problem import Target
-from jaxlogit._solver.descent import Outcome, Proposal, descend, own_proof
+from jaxlogit._solver.descent import Outcome, Proposal, decrement, descend, own_proof
 from jaxlogit._solver.exact import Exact, searched
 from jaxlogit._solver.linalg import inverse_diagonal
 from jaxlogit._solver.objective import RUNNING, Objective, Point
@@ -60,13 +60,16 @@ class CertifiedNewton(NamedTuple):
         blur = _blur(objective, point.theta, extra, before, hessian.basis, margins.shift < 0.5)
         exists = (hessian.inflation < 1e-4 / eps) & (margins.shift + blur < 0.5)
         exists |= ~objective.unpenalised[1 : objective.shape[-1]].any()
+        moving = decrement(objective, point, step) > eps * xp.sqrt(1e3 * point.value)
         hopeful = exists | (blur < 30) | ~self.suspect.any()
+        hopeful &= exists | moving | (hessian.inflation > 1e-4 / eps)
         status = xp.where(hopeful, RUNNING, Status.NOT_CONVERGED)
         status = xp.where(margins.proven & ~exists, Status.SEPARATED, status)
         suspect = xp.where(margins.likely, margins.direction, self.suspect)
         rule = CertifiedNewton(exact, xp.where(exists, 0, suspect))  # type: ignore[arg-type]
         proposal = Proposal(rule, step, xp.where(exists, remaining, np.inf), status)
-        return searched(objective, point, proposal)
+        # A longer step could leap over the curvatures at which separation shows.
+        return searched(objective, point, proposal, most=1)
 
 
 def _blur(

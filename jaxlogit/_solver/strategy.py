@@ -6,7 +6,8 @@ ill-conditioned problems. Drivers run the second in float64, and most fits never
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from jaxlogit._route.plan import (
     Plan,
     affords_exact_steps,
     factored_patience,
+    full_plan,
+    gains_from_smoothing,
     hard_rows,
     is_host,
     make_plan,
@@ -30,13 +33,15 @@ from jaxlogit._solver.minimise import minimise, minimise_from_sample
 from jaxlogit._solver.objective import RUNNING, Objective, build_objective
 from jaxlogit._solver.rank import about_medians, aliased_columns, recentred
 from jaxlogit._solver.separation import certify
+from jaxlogit._solver.smoothing import smoothed_optimum
 from jaxlogit._status import Status
 from jaxlogit._xp import Array, if_needed, is_jax
 
 _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
-_EXACT_STEPS = 1000  # heavy tails near separation can take hundreds
+_EXACT_STEPS = 1000
 _LAST_RESORT_STEPS = 5000
+_UNDECIDED = -1  # whether an optimum exists. It ends as NOT_CONVERGED, with no further stage
 _KINK_EFFORT = 4  # times the steps, to find which parameters rest on kinks
 
 
@@ -46,6 +51,8 @@ def solve_well_posed(problem: Problem, aliased: Array | None = None) -> Solution
         objective = objective.without(aliased)
     theta = objective.null if problem.init is None else objective.from_caller(problem.init)
     budget = first_budget(problem, objective, plan)
+    if problem.init is None and gains_from_smoothing(problem, plan):
+        theta = smoothed_optimum(objective, plan.target, budget)
     if plan.stride == 1:
         outcome = _minimise(objective, plan, theta, budget, quick=True)
     else:
@@ -63,26 +70,38 @@ def diagnose(problem: Problem, attempted: Solution) -> Solution:
     )
     status = xp.where(invalid | unchecked.any(), Status.INVALID_INPUT, attempted.status)
     solution = attempted._replace(status=_status(status))
-    if options.unpenalised_columns and is_host(problem):
-        solution = _if_unsettled(problem, solution, lambda last: _try_suspects(problem, last))
+    for stage in _stages(problem, objective, plan):
+        unsettled = solution.status == Status.NOT_CONVERGED
+        unsettled &= _steps_left(problem, solution.n_steps) > 0
+        solution = if_needed(unsettled, partial(stage, solution), solution)
+    status = xp.where(solution.status == _UNDECIDED, Status.NOT_CONVERGED, solution.status)
+    return solution._replace(status=_status(status))
 
-    # Exact steps on the whole problem test for separation as they go. Other methods cannot.
+
+def _stages(
+    problem: Problem, objective: Objective, plan: Plan
+) -> Iterator[Callable[[Solution], Solution]]:
+    """Each goes on from the last, until one gives a verdict."""
+    doubtful, host = len(problem.options.unpenalised_columns), is_host(problem)
     exact, soon = affords_exact_steps(problem, plan)
-    certified = soon and problem.penalty.smooth
-    if options.unpenalised_columns and not certified:
-        solution = _if_unsettled(
-            problem, solution, lambda last: _diagnose_unpenalised(problem, last)
-        )
-    if plan.method is not Method.NEWTON:
-        solution = _if_unsettled(
-            problem,
-            solution,
-            lambda last: _solve_patiently(problem, objective, plan, last, certified),
-        )
-    if not exact:
-        return solution
-    finish = _solve_certified if options.unpenalised_columns and certified else _solve_exactly
-    return _if_unsettled(problem, solution, lambda last: finish(problem, objective, plan, last))
+    soon &= problem.penalty.smooth
+    if host and problem.penalty.unpenalised.any():
+        yield partial(_try_suspects, problem)
+    if full := full_plan(problem, plan):
+        yield partial(_solve_patiently, problem, objective, full, soon)
+    # Patience is long where exact steps are dear, and must not be spent on separated data.
+    if doubtful and not soon:
+        yield partial(_diagnose_unpenalised, problem)
+    if plan.method is not Method.NEWTON and not (full and soon):
+        yield partial(_solve_patiently, problem, objective, patient_plan(problem, plan), soon)
+    if doubtful and soon:
+        # Exact steps on the whole problem can test for separation as they go, with less to compile.
+        if not host or doubtful == len(problem.penalty.l2):
+            yield partial(_solve_certified, problem, objective, plan)
+            return
+        yield partial(_diagnose_unpenalised, problem)
+    if exact:
+        yield partial(_solve_exactly, problem, objective, plan)
 
 
 def solve(problem: Problem, shortcut: Callable[..., Solution | None] | None = None) -> Solution:
@@ -145,20 +164,9 @@ def _minimise(
 
 
 def _try_suspects(problem: Problem, last: Solution) -> Solution:
-    """Settle `last` if one of the usual faults is to blame. Only unpenalised columns can be."""
-    columns = np.flatnonzero(problem.penalty.unpenalised)
-    if not len(columns):
-        return last
-    whole = len(columns) == len(last.aliased)
-    part = problem if whole else problem.columns(columns)
-    options = dataclasses.replace(part.options, unpenalised_columns=range(len(columns)))
-    part = part._replace(options=options, penalty=part.penalty.simplified())
+    """Settle `last`, if one of the usual faults is to blame."""
+    part, columns, spread = _unpenalised_part(problem)
     objective, plan = prepare(part)
-
-    def spread(values: Array) -> Array:
-        result = np.zeros(len(last.aliased), values.dtype)
-        result[columns] = values
-        return result
 
     def separated(shares: Array) -> Solution:
         return last._replace(status=np.int32(Status.SEPARATED), separating=spread(shares))
@@ -181,15 +189,14 @@ def _try_suspects(problem: Problem, last: Solution) -> Solution:
 
 
 def _solve_patiently(
-    problem: Problem, objective: Objective, plan: Plan, last: Solution, certified: bool
+    problem: Problem, objective: Objective, plan: Plan, exact_soon: bool, last: Solution
 ) -> Solution:
     """Go on from `last` with the best curvature short of exact steps."""
     xp, size = objective.xp, len(objective.null)
-    plan = patient_plan(problem, plan, size)
     budget: Array = _LAST_RESORT_STEPS * (1 if problem.penalty.smooth else _KINK_EFFORT)
     if plan.method is Method.FULL and problem.penalty.convex:
         budget = _HOPEFUL_ROUNDS * plan.refresh_interval
-    elif certified:
+    elif exact_soon:
         patient = size > CHEAP_TERMS and ~problem.penalty.unpenalised.any()
         budget = xp.where(
             patient,
@@ -218,25 +225,30 @@ def _better_start(objective: Objective, last: Solution) -> Array:
     return objective.xp.where(value < n * np.log(objective.n_logits + 1), theta, objective.null)
 
 
-def _diagnose_unpenalised(problem: Problem, last: Solution) -> Solution:
-    """Mark `last` with the aliased columns, and with any verdict of separation.
+def _unpenalised_part(problem: Problem) -> tuple[Problem, np.ndarray, Callable[[Array], Array]]:
+    """Penalised columns can neither alias nor separate, so the others are judged without them.
 
-    The penalised columns can neither alias nor separate, so the others are judged without them.
+    Also returns which those are, and a function that spreads their values over all columns.
     """
-    xp, d, columns = (
-        problem.rows.xp,
-        len(problem.penalty.l2),
-        np.asarray(problem.options.unpenalised_columns, int),
-    )
+    xp, d, options = problem.rows.xp, len(problem.penalty.l2), problem.options
+    columns = np.asarray(options.unpenalised_columns, int)
+    if xp is np:  # the options speak for every member of a batch
+        columns = np.flatnonzero(problem.penalty.unpenalised)
     part = problem if len(columns) == d else problem.columns(columns)
-    options = dataclasses.replace(part.options, max_steps=None, tol=None)
-    part = part._replace(options=options, penalty=part.penalty.for_diagnosis())
+    options = dataclasses.replace(
+        options, unpenalised_columns=range(len(columns)), max_steps=None, tol=None
+    )
 
     def spread(values: Array) -> Array:
-        positions = np.searchsorted(columns, np.arange(d)) % len(columns)
-        return xp.where(
-            np.isin(np.arange(d), columns), values[positions], xp.zeros((), values.dtype)
-        )
+        chosen = values[np.searchsorted(columns, np.arange(d)) % len(columns)]
+        return xp.where(np.isin(np.arange(d), columns), chosen, xp.zeros((), values.dtype))
+
+    return part._replace(options=options, penalty=part.penalty.for_diagnosis()), columns, spread
+
+
+def _diagnose_unpenalised(problem: Problem, last: Solution) -> Solution:
+    """Mark `last` with the aliased columns, and end it unless an optimum is proved to exist."""
+    xp, (part, _, spread) = problem.rows.xp, _unpenalised_part(problem)
 
     def examine() -> Solution:
         objective, plan = prepare(part)
@@ -244,7 +256,8 @@ def _diagnose_unpenalised(problem: Problem, last: Solution) -> Solution:
         if not part.penalty.convex:
             return last._replace(aliased=spread(aliased_columns(*recentred(objective))))
         found = _solve_certified(part, objective, plan, last._replace(n_steps=xp.int32(0)))
-        status = xp.where(found.status == Status.SEPARATED, found.status, last.status)
+        status = xp.where(found.status == Status.SEPARATED, found.status, _UNDECIDED)
+        status = xp.where(found.status == Status.CONVERGED, last.status, status)
         return last._replace(
             status=status, aliased=spread(found.aliased), separating=spread(found.separating)
         )
@@ -270,7 +283,7 @@ def _solve_certified(
         return solution._replace(separating=_column_shares(robust, suspect))
 
     solution = None
-    if xp is np and aliased.any() and plan.method is not Method.NEWTON:
+    if xp is np and (aliased != last.aliased).any() and plan.method is not Method.NEWTON:
         # Dependent columns were probably the only trouble. Not worth compiling a second time.
         reduced = objective.without(aliased)
         budget = min(first_budget(problem, objective, plan), _steps_left(problem, spent))
@@ -283,14 +296,6 @@ def _solve_certified(
 def _column_shares(objective: Objective, direction: Array) -> Array:
     by_class = direction.reshape(objective.n_logits, -1)[:, 1:]
     return abs(by_class).max(axis=0)
-
-
-def _if_unsettled(
-    problem: Problem, solution: Solution, go_on: Callable[[Solution], Solution]
-) -> Solution:
-    unsettled = solution.status == Status.NOT_CONVERGED
-    unsettled &= _steps_left(problem, solution.n_steps) > 0
-    return if_needed(unsettled, lambda: go_on(solution), solution)
 
 
 def _steps_left(problem: Problem, spent: Array, default: Array = 2**30) -> Array:
