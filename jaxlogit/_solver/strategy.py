@@ -248,14 +248,18 @@ def _unpenalised_part(problem: Problem) -> tuple[Problem, np.ndarray, Callable[[
 
 def _diagnose_unpenalised(problem: Problem, last: Solution) -> Solution:
     """Mark `last` with the aliased columns, and end it unless an optimum is proved to exist."""
-    xp, (part, _, spread) = problem.rows.xp, _unpenalised_part(problem)
+    xp, (part, columns, spread) = problem.rows.xp, _unpenalised_part(problem)
 
     def examine() -> Solution:
         objective, plan = prepare(part)
         objective = objective.without(part.penalty.l2 > 0)
         if not part.penalty.convex:
             return last._replace(aliased=spread(aliased_columns(*recentred(objective))))
-        found = _solve_certified(part, objective, plan, last._replace(n_steps=xp.int32(0)))
+        start = last._replace(n_steps=xp.int32(0), aliased=last.aliased[columns])
+        untried = xp is np and len(columns) < len(last.aliased)
+        if untried and solve_well_posed(part, start.aliased).status == Status.CONVERGED:
+            return last
+        found = _solve_certified(part, objective, plan, start)
         status = xp.where(found.status == Status.SEPARATED, found.status, _UNDECIDED)
         status = xp.where(found.status == Status.CONVERGED, last.status, status)
         return last._replace(
