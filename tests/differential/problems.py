@@ -1,7 +1,7 @@
 """Random problems with the columns that real tables have. One integer seed makes each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,6 +112,36 @@ def make_problem(seed: int, shape: Shape | None = None) -> Problem:
     return Problem(
         X[rows], y, l2, l1, weights, offset, intercept, shape.n_classes, is_sparse, tuple(traits)
     )
+
+
+def with_fault(problem: Problem, seed: int) -> Problem:
+    """Add a factor, and labels that some direction separates, or would but for a row or two."""
+    rng, (n, d) = np.random.default_rng([seed, 2]), problem.X.shape
+    count = rng.integers(70, 120) if problem.sparse else rng.integers(2, 6)
+    level = rng.choice(count, n, p=rng.dirichlet(np.full(count, rng.choice([0.5, 50, 50]))))
+    columns = np.eye(count, dtype=problem.X.dtype)[level][:, rng.integers(2) :]
+    y, label = problem.y.copy(), rng.integers(2)
+    match fault := rng.choice(["no fault", "pure level", "pure first level", "threshold", "plane"]):
+        case "pure level" | "pure first level":
+            rows = level == (fault == "pure level")
+            y[rows] = label
+        case "threshold" | "plane":
+            used = problem.X[:, : 1 if fault == "threshold" else d].astype(float)
+            score = used @ (1 / np.maximum(used.std(axis=0), 1e-9))
+            rows = score != np.median(score)
+            y[rows] = (score > np.median(score))[rows]
+        case _:
+            rows = np.zeros(n, bool)
+    if rows.any() and rng.random() < 0.4:
+        spared = rng.choice(np.flatnonzero(rows), rng.integers(1, 3))
+        y[spared], fault = y[spared] == 0, f"nearly a {fault}"
+    y[np.flatnonzero(problem.weights)[: problem.n_classes or 2]] = range(problem.n_classes or 2)
+    place, zeros = [rng.integers(d + 1)], np.zeros(columns.shape[1])
+    X, l2, l1 = (
+        np.concatenate([np.split(old, place, -1)[0], new, np.split(old, place, -1)[1]], axis=-1)
+        for old, new in ((problem.X, columns), (problem.l2, zeros), (problem.l1, zeros))
+    )
+    return replace(problem, X=X, y=y, l2=l2, l1=l1, traits=(*problem.traits, "a factor", fault))
 
 
 def _pick[T](rng: Generator, shares: dict[T, float]) -> T:

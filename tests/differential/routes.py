@@ -17,7 +17,7 @@ import jaxlogit as jl
 
 from .exact import NoVerdict
 from .judge import Answer, Outcome, Verdict, judge
-from .problems import LASSO, RIDGE, RIDGE_OR_NONE, Problem, Shape, make_problem
+from .problems import LASSO, RIDGE, RIDGE_OR_NONE, Problem, Shape, make_problem, with_fault
 from .starts import starts
 
 _JUDGED_MEMBERS = 6
@@ -102,6 +102,10 @@ def other_form(problem: Problem, seed: int) -> Trials:
     other = replace(problem, sparse=not problem.sparse)
     answer, seconds = _fit(other)
     yield other, judge(other, answer, _fit(problem)[0]), seconds
+
+
+def faulty(problem: Problem, seed: int) -> Trials:
+    return single(with_fault(problem, seed), seed)
 
 
 def _own_precision(problem: Problem) -> Any:
@@ -303,10 +307,20 @@ _TRAINED = (
     _fixed("words", 600, 260, 64, penalties=RIDGE, density=0.02),
     _TRACED[-1],
 )
+_faulty = functools.partial(Shape, penalties={"none": 0.7, "l2": 0.3}, weights_and_offset=True)
+_FAULTY = (
+    _faulty("levels", 3500, 5, density=0.99),
+    _faulty("tall", 6000, 8),
+    _faulty("levels", 3500, 3, density=0.5),
+    _faulty("tall", 30_000, 6),
+    _faulty("small", 300, 5),
+    _faulty("kronecker", 6000, 6, 3),
+)
 
 ROUTES = {
     "single": Route(single, 1),
     "forms": Route(other_form, 5),
+    "faults": Route(faulty, 10, _FAULTY),
     "jit": Route(jitted, 10, _TRACED),
     "jit-x64": Route(functools.partial(jitted, x64=True), 100, _TRACED[:3:2]),  # on float32 data
     "vmap": Route(vmapped, 50, _BATCHED),
