@@ -24,12 +24,15 @@ from jaxlogit._status import Status
 from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, if_needed, namespace
 
+_MOST_BLIND_STEPS = 50
+
 
 def certify(
     objective: Objective, target: Target, scale: Array, theta: Array, budget: Array
 ) -> tuple[Outcome, Array]:
     """The end of a descent from `theta`, and `CertifiedNewton.suspect`."""
-    rule = CertifiedNewton(Exact.start(objective, scale), objective.xp.zeros_like(theta))
+    xp = objective.xp
+    rule = CertifiedNewton(Exact.start(objective, scale), xp.zeros_like(theta), xp.int32(0))
     outcome, rule = descend(objective, target, rule, own_proof, theta, budget)
     return outcome, rule.suspect
 
@@ -39,6 +42,7 @@ class CertifiedNewton(NamedTuple):
     # The last direction that separated to within a generous rounding, or 0. It becomes the verdict
     # only if no optimum can be found either.
     suspect: Array
+    blind: Array  # steps that gained nothing, and that rounding may have steered
 
     @property
     def proof(self) -> Proof:
@@ -57,16 +61,17 @@ class CertifiedNewton(NamedTuple):
         )
 
         margins = examine(objective, point.theta, step, self.exact.scale)
-        blur = _blur(objective, point.theta, extra, before, hessian.basis, margins.shift < 0.5)
+        idle = decrement(objective, point, step) ** 2 < 1e3 * eps * point.value
+        matters = (margins.shift < 0.5) | (idle & ~self.suspect.any())
+        blur = _blur(objective, point.theta, extra, before, hessian.basis, matters)
         exists = (hessian.inflation < 1e-4 / eps) & (margins.shift + blur < 0.5)
         exists |= ~objective.unpenalised[1 : objective.shape[-1]].any()
-        moving = decrement(objective, point, step) > eps * xp.sqrt(1e3 * point.value)
-        hopeful = exists | (blur < 30) | ~self.suspect.any()
-        hopeful &= exists | moving | (hessian.inflation > 1e-4 / eps)
+        blind = self.blind + (idle & ~exists & (blur > 0.5)).astype(np.int32)
+        hopeful = exists | xp.where(self.suspect.any(), blur < 30, blind < _MOST_BLIND_STEPS)
         status = xp.where(hopeful, RUNNING, Status.NOT_CONVERGED)
         status = xp.where(margins.proven & ~exists, Status.SEPARATED, status)
         suspect = xp.where(margins.likely, margins.direction, self.suspect)
-        rule = CertifiedNewton(exact, xp.where(exists, 0, suspect))  # type: ignore[arg-type]
+        rule = CertifiedNewton(exact, xp.where(exists, 0, suspect), blind)  # type: ignore[arg-type]
         proposal = Proposal(rule, step, xp.where(exists, remaining, np.inf), status)
         # A longer step could leap over the curvatures at which separation shows.
         return searched(objective, point, proposal, most=1)

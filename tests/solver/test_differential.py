@@ -17,8 +17,9 @@ from sklearn.linear_model import LogisticRegression
 
 # A compiled route's seeds share one shape, and so one program. Each has a multiple of 5.
 SLICE = {
-    "single": [*range(100), 160, 429, 2220, 2337, 2722, 3425, 5277, 5331, 100609, 106631],
+    "single": [*range(100), 160, 429, 2220, 2337, 2722, 3425, 5277, 5331, 100609, 106448, 106631],
     "forms": [*range(20), 51484],
+    "faults": [*range(12), 195],
     "jit": range(0, 110, 11),
     "jit-x64": [0],
     "vmap": [*range(3, 40, 9), 50002],
