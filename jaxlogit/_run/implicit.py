@@ -42,7 +42,9 @@ def _solve_jvp(
     (inputs,) = primals
     solution = solve_differentiable(inputs, options)
     objective = _objective_at(*lax.stop_gradient((inputs, solution)), options)
-    theta = objective.from_caller(solution.theta)
+    theta = objective.from_caller(solution.theta)  # it zeroes what is not free, so hold afterwards
+    held = objective.penalty.at_kink(solution.theta.ravel())
+    objective = objective.replace(free=objective.free & ~held)
 
     value = functools.partial(_value, objective)
 
@@ -88,7 +90,7 @@ def _solve_jvp(
 
 
 def _objective_at(inputs: Inputs, solution: Solution, options: Options) -> Objective:
-    """The objective about a robust centre, with the terms that rest on kinks held there."""
+    """The objective about a robust centre, without the aliased columns."""
     objective = build_objective(on_device(inputs, options))
     weights = inputs.data.weights
     shared = inputs.data._replace(
@@ -98,8 +100,8 @@ def _objective_at(inputs: Inputs, solution: Solution, options: Options) -> Objec
     )
     rows = on_device(inputs._replace(data=shared), options).rows
     predictor = recentred(objective.replace(rows=rows))[0].predictor
-    held = objective.spread(solution.aliased) | objective.penalty.at_kink(solution.theta.ravel())
-    return objective.replace(predictor=predictor, free=objective.free & ~held)
+    free = objective.free & ~objective.spread(solution.aliased)
+    return objective.replace(predictor=predictor, free=free)
 
 
 @custom_vmap
