@@ -3,15 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from jaxlogit._route.plan import gains_from_eigenvectors
 from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import relative_error
 from jaxlogit._solver.linalg import add_diagonal, diagonal, inverse_diagonal, inverse_factor
 from jaxlogit._solver.objective import Objective
-from jaxlogit._xp import Array, loop
+from jaxlogit._xp import Array, is_jax, loop
 
 _FEW_FACTORS, _MANY_FACTORS, _MOST_FACTOR_NUMBERS = 48, 512, 2**25
+# Each class curves along its own few doubtful rows, and the mean class along all. A larger ridge
+# keeps the mean from scattering the directions that are the ridge's alone.
+_DAMPING = 5
 
 
 class Factored(NamedTuple):
@@ -22,7 +26,7 @@ class Factored(NamedTuple):
     mass: Array  # (K, 1): the intercepts' curvature
     centre: Array  # (K, d)
     basis: Array | None  # (d, d), or None for the columns themselves
-    spectrum: Array  # (K, d)
+    spectrum: Array  # (K, d), or (K, 1) for a triangular basis
     mean_squares: Array  # (d + 1,): the Hessian's diagonal, over the intercepts'
     full_rank: Array
     factors: Array | None = None  # (d, r): shared by the columns, once `spectrum` whitens them
@@ -48,8 +52,7 @@ class Factored(NamedTuple):
         elif self.basis is None:
             coef = coef / self.spectrum
         else:
-            scaled = coef.astype(self.basis.dtype) @ self.basis / self.spectrum
-            coef = scaled.astype(self.basis.dtype) @ self.basis.T
+            coef = _through_basis(self.basis, self.spectrum, coef.astype(self.basis.dtype))
         intercept = vector[:, :1] / self.mass - (coef * self.centre).sum(axis=1, keepdims=True)
         step = xp.concatenate([intercept, coef], axis=1).ravel()
         return balanced(objective, xp.where(objective.free, step, 0))
@@ -75,6 +78,13 @@ class Factored(NamedTuple):
         squares = (gradient[:, 1:] - gradient[:, :1] * self.centre) ** 2
         coef = objective.xp.where(squares > 0, squares / ridge[:, 1:], 0).sum()
         return (coef + (gradient[:, :1] ** 2 / self.mass).sum()) ** 0.5
+
+
+def _through_basis(basis: Array, spectrum: Array, coef: Array) -> Array:
+    if is_jax(coef) or spectrum.shape[1] > 1:
+        return (coef @ basis / spectrum).astype(basis.dtype) @ basis.T
+    trmm = blas.get_blas_funcs("trmm", [basis])  # no rotation, so the basis is triangular
+    return trmm(1, basis.T, trmm(1, basis.T, coef.T, lower=1), lower=1, trans_a=1).T / spectrum
 
 
 def balanced(objective: Objective, vector: Array) -> Array:
@@ -161,7 +171,7 @@ def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
     totals = objective.sweep(reductions.pooled_curvature, theta, width=copied)
     mass, centre = _class_centres(objective, totals["edge"])
     free = objective.free.reshape(objective.shape).any(axis=0)
-    ridge = objective.l2[:width]
+    ridge = _DAMPING * objective.l2[:width]
     hessian, full_rank = add_diagonal(totals["gram"] / len(mass), ridge), xp.asarray(True)
     if objective.options.unpenalised_columns:
         variance = inverse_diagonal(inverse_factor(hessian, free))

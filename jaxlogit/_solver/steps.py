@@ -27,6 +27,7 @@ from jaxlogit._solver.stiff import Deflated
 from jaxlogit._xp import Array, choose
 
 _MEMORY = 12
+_RESCALE = 3  # steps: a factored curvature can cost as much to apply as a sweep
 _MARGIN = 1.2  # a proof finds a little more distance than the steps do
 
 
@@ -145,7 +146,11 @@ class QuasiNewton(NamedTuple):
         move, change = point.theta - last.theta, active(point.gradient - last.gradient)
 
         def learn() -> tuple[Memory, Array]:
-            scale = move @ change / (change @ curvature.apply(objective, change))
+            scale = choose(
+                isinstance(curvature, Full) | (self.memory.oldest % _RESCALE == 0),
+                lambda: move @ change / (change @ curvature.apply(objective, change)),
+                lambda: self.scale,
+            )
             return self.memory.remember(objective, move, change), scale
 
         memory, scale = choose(move @ change > 0, learn, lambda: (self.memory, self.scale))
