@@ -87,13 +87,20 @@ def _stages(
     soon &= problem.penalty.smooth
     if host and problem.penalty.unpenalised.any():
         yield partial(_try_suspects, problem)
-    if full := full_plan(problem, plan):
-        yield partial(_solve_patiently, problem, objective, full, soon)
+    patiently, full = partial(_solve_patiently, problem, objective), full_plan(problem, plan)
+    if full and doubtful and not first_budget(problem, objective, plan):
+        # Once an optimum is known to exist, the first attempt can be made after all.
+        yield partial(_diagnose_unpenalised, problem)
+        yield partial(patiently, plan, factored_patience(problem, plan))
+        doubtful = 0
+    if full:
+        yield partial(patiently, full, _HOPEFUL_ROUNDS * full.refresh_interval)
     # Patience is long where exact steps are dear, and must not be spent on separated data.
     if doubtful and not soon:
         yield partial(_diagnose_unpenalised, problem)
     if plan.method is not Method.NEWTON and not (full and soon):
-        yield partial(_solve_patiently, problem, objective, patient_plan(problem, plan), soon)
+        patient = patient_plan(problem, plan)
+        yield partial(patiently, patient, _patience(problem, objective, patient, soon))
     if doubtful and soon:
         # Exact steps on the whole problem can test for separation as they go, with less to compile.
         if not host or doubtful == len(problem.penalty.l2):
@@ -188,22 +195,23 @@ def _try_suspects(problem: Problem, last: Solution) -> Solution:
     return last if direction is None else separated(_column_shares(objective, direction))
 
 
+def _patience(problem: Problem, objective: Objective, plan: Plan, exact_soon: bool) -> Array:
+    """The steps to take before turning to exact ones."""
+    if plan.method is Method.FULL and problem.penalty.convex:
+        return _HOPEFUL_ROUNDS * plan.refresh_interval
+    most = _LAST_RESORT_STEPS * (1 if problem.penalty.smooth else _KINK_EFFORT)
+    if not exact_soon:
+        return most
+    few = objective.xp.minimum(first_budget(problem, objective, plan), plan.refresh_interval)
+    patient = len(objective.null) > CHEAP_TERMS and ~problem.penalty.unpenalised.any()
+    return objective.xp.where(patient, most, few)
+
+
 def _solve_patiently(
-    problem: Problem, objective: Objective, plan: Plan, exact_soon: bool, last: Solution
+    problem: Problem, objective: Objective, plan: Plan, budget: Array, last: Solution
 ) -> Solution:
     """Go on from `last` with the best curvature short of exact steps."""
-    xp, size = objective.xp, len(objective.null)
-    budget: Array = _LAST_RESORT_STEPS * (1 if problem.penalty.smooth else _KINK_EFFORT)
-    if plan.method is Method.FULL and problem.penalty.convex:
-        budget = _HOPEFUL_ROUNDS * plan.refresh_interval
-    elif exact_soon:
-        patient = size > CHEAP_TERMS and ~problem.penalty.unpenalised.any()
-        budget = xp.where(
-            patient,
-            budget,
-            xp.minimum(first_budget(problem, objective, plan), plan.refresh_interval),
-        )
-    budget = xp.minimum(budget, _steps_left(problem, last.n_steps))
+    budget = objective.xp.minimum(budget, _steps_left(problem, last.n_steps))
     objective = about_medians(objective).without(last.aliased)
     outcome = _minimise(objective, plan, _better_start(objective, last), budget, quick=False)
     return to_solution(objective, outcome, last.n_steps)._replace(aliased=last.aliased)
