@@ -157,7 +157,7 @@ def _logit_sizes(params: AnyParams, rows: Block) -> Array:
     """(n,): the size of the terms in each row's logits, which sets their rounding."""
     sizes = jax.tree.map(lambda a: jnp.where(jnp.isinf(a), 0, jnp.abs(a)), (params, rows.offset))
     total = model.logits(sizes[0], as_design(rows.x).map(abs), offset=sizes[1])
-    return total if total.ndim == 1 else total.max(axis=0)
+    return jnp.atleast_2d(total).max(axis=0)
 
 
 def _rounding_of_sums(params: AnyParams, rows: Block, logit_sizes: Array) -> Array:

@@ -20,17 +20,21 @@ MOST_SIMULATED_NUMBERS = 2**32
 RECODE = "Number the labels from 0, with `np.unique(y, return_inverse=True)[1]`."
 
 
-def check_count(limit: int, remedy: str, factors: dict[str, int]) -> None:
+def check_count(limit: int, remedy: str, factors: dict[str, int], stored: bool = False) -> None:
     """Raise if the product of `factors`, each named by what it counts, is over `limit`."""
-    if (total := _product(factors)) > limit:
-        raise _refusal(factors, total, "", limit, remedy)
+    total = math.prod(map(int, factors.values()))  # NumPy's integers would overflow
+    if total > limit:
+        parts = [f"{count:,} {name}" for name, count in factors.items() if count != 1]
+        size = f" numbers, or {8 * total // 10**9:,} GB in float64" if stored else ""
+        product = f", which makes {total:,}{size}" if stored or len(parts) > 1 else ""
+        raise ValueError(
+            f"This call asks for {' x '.join(parts)}{product}; the limit is {limit:,}. {remedy}"
+        )
 
 
 def check_memory(limit: int, remedy: str, factors: dict[str, int]) -> None:
     """`check_count`, for the shape of an array."""
-    if (total := _product(factors)) > limit:
-        size = f" numbers, or {8 * total // 10**9:,} GB in float64"
-        raise _refusal(factors, total, size, limit, remedy)
+    check_count(limit, remedy, factors, stored=True)
 
 
 def check_results(remedy: str, fits: dict[str, int], d: int, n_classes: int | None) -> None:
@@ -55,15 +59,3 @@ def check_hessian(size: int, itemsize: int) -> None:
             f"limit is {MOST_HESSIAN_TERMS:,} terms. For its product with a vector, apply "
             "`jax.jvp` to `analytic_gradient`."
         )
-
-
-def _product(factors: dict[str, int]) -> int:
-    return math.prod(map(int, factors.values()))  # NumPy's integers would overflow
-
-
-def _refusal(factors: dict[str, int], total: int, size: str, limit: int, remedy: str) -> ValueError:
-    parts = [f"{count:,} {name}" for name, count in factors.items() if count != 1]
-    product = f", which makes {total:,}{size}" if size or len(parts) > 1 else ""
-    return ValueError(
-        f"This call asks for {' x '.join(parts)}{product}; the limit is {limit:,}. {remedy}"
-    )

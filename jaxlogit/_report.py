@@ -5,16 +5,15 @@ import numpy as np
 from jaxlogit._input import Data, check_values
 from jaxlogit._problem import Options, Solution
 from jaxlogit._status import ConvergenceError, SeparationError, Status
+from jaxlogit._text import listed
 from jaxlogit._warn import warn
-
-_MOST_NAMES = 10
 
 
 def report(solution: Solution, options: Options, data: Data) -> None:
     """`solution` holds NumPy arrays."""
     status = int(solution.status)
     if status == Status.CONVERGED:
-        _warn_of_lost_terms(solution, options, data)
+        _warn_of_lost_terms(solution, data)
         return
     if status == Status.SEPARATED:
         raise _separation_error(solution, options, data)
@@ -30,16 +29,15 @@ def report(solution: Solution, options: Options, data: Data) -> None:
             "the data are too near to separation or to dependence, or too extreme in size, for "
             "float64. Raise l2, or rescale X."
         )
+    last = options.family.params.from_theta(solution.theta.astype(data.dtype))
     raise ConvergenceError(
         f"No optimum by step {int(solution.n_steps)}: {cause} "
         "This error's `.params` holds the last iterate.",
-        options.family.params.from_theta(solution.theta.astype(data.dtype))._replace(
-            names=data.names
-        ),
+        last._replace(names=data.names),
     )
 
 
-def _warn_of_lost_terms(solution: Solution, options: Options, data: Data) -> None:
+def _warn_of_lost_terms(solution: Solution, data: Data) -> None:
     if np.count_nonzero(solution.aliased):
         warn(
             f"Aliased: {_named(np.flatnonzero(solution.aliased), data)}. Each is constant or a "
@@ -72,6 +70,5 @@ def _separation_error(solution: Solution, options: Options, data: Data) -> Separ
 
 
 def _named(columns: np.ndarray, data: Data) -> str:
-    names = [str(j) if data.names is None else repr(data.names[j]) for j in columns[:_MOST_NAMES]]
-    more = f" and {len(columns) - _MOST_NAMES} more" if len(columns) > _MOST_NAMES else ""
-    return f"column{'s' * (len(columns) > 1)} {', '.join(names)}{more}"
+    names = [j if data.names is None else data.names[j] for j in columns.tolist()]
+    return f"column{'s' * (len(names) > 1)} {listed(names, most=10)}"

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlogit._input import is_traced
-from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._params import AnyParams, Parameters
 from jaxlogit._status import Status
 from jaxlogit._text import term_table
 from jaxlogit._xp import Array
@@ -37,7 +37,7 @@ class Fit:
         model: the likelihood, such as `Softmax(n_classes=3)`.
     """
 
-    params: Params | SoftmaxParams
+    params: AnyParams
     status: Array
     aliased: Array
     objective: Array
@@ -53,7 +53,7 @@ class Fit:
 
     def __post_init__(self) -> None:
         # JAX also builds a Fit around placeholders, such as the axes for `vmap`.
-        if isinstance(self.params, Params | SoftmaxParams) and self.params.names != self.names:
+        if isinstance(self.params, Parameters) and self.params.names != self.names:
             object.__setattr__(self, "params", self.params._replace(names=self.names))
         if self.model is None:
             object.__setattr__(self, "model", self.params.family)
@@ -90,12 +90,11 @@ class Fit:
         return "\n".join([f"{head}, objective {float(self.objective):.8g})", *self._table()])
 
     def _table(self) -> list[str]:
-        params, classes = jax.device_get(self.params), _SHOWN_CLASSES
-        values, intercept = np.atleast_2d(params.theta).T, params.intercept
+        values, classes = np.atleast_2d(jax.device_get(self.params).theta).T, _SHOWN_CLASSES
         notes = np.where(np.r_[False, self.aliased], "  (aliased)", "")
         more = ["..."] * (values.shape[1] > classes)
         rows = ([*(f"{value:.6g}" for value in row[:classes]), *more] for row in values)
         lines = ["  " + line for line in term_table(self.names, len(values), rows, notes=notes)]
-        if absent := np.flatnonzero(np.isneginf(intercept)).tolist():
+        if absent := np.flatnonzero(np.isneginf(values[0])).tolist():
             lines.append(f"  classes with no rows: {absent}")
         return lines

@@ -1,9 +1,15 @@
-"""Tables as text."""
+"""Tables and lists as text."""
 
 import itertools
 from collections.abc import Iterable, Sequence
 
 _SHOWN_TERMS = 12
+
+
+def listed(values: Sequence[object], most: int = 5) -> str:
+    """The first few, and how many are left."""
+    more = f" and {len(values) - most} more" if len(values) > most else ""
+    return (", ".join(map(repr, values[:most])) or "no names") + more
 
 
 def aligned(cells: Sequence[Sequence[str]]) -> list[str]:

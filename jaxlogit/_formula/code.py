@@ -38,8 +38,9 @@ class Reference(NamedTuple):
         return len(self.path) > 1 and any(isinstance(n, ast.Call) for n in ast.walk(self.node))
 
     @property
-    def is_called(self) -> bool:
-        return isinstance(self.parent, ast.Call) and self.parent.func is self.node
+    def is_function(self) -> bool:
+        """Whether it is a bare name that is called. A method's root may be a column."""
+        return len(self.path) == 1 and getattr(self.parent, "func", None) is self.node
 
 
 @dataclass(frozen=True)

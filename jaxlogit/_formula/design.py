@@ -55,6 +55,9 @@ class Design:
     clusters: np.ndarray | None
     offset_name: str | None
 
+    def with_ones(self) -> np.ndarray:
+        return np.column_stack([np.ones(len(self.X)), self.X])
+
     def is_row_by_row(self) -> bool:
         """Whether a few rows, on their own, give the columns that they gave among all."""
         n, fitted = len(self.variables), self.X.to_numpy()

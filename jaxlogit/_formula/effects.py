@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from jaxlogit._families.bernoulli import Bernoulli
 from jaxlogit._formula import columns, scope
 from jaxlogit._formula.code import Code, Reference
 from jaxlogit._formula.design import Design
 from jaxlogit._formula.transforms import CATEGORY_MAKERS
+from jaxlogit.model import row_variance
 
 _MOST_LEVELS = 20  # of a number that a transform, and not plain `C`, makes into a category
 _MOST_REFINEMENTS = 9
@@ -30,9 +30,9 @@ def average_effects(
     n = len(design.variables)
     shares = np.ones(n) if design.weights is None else design.weights.astype(float)
     shares, offset = shares / shares.sum(), 0 if design.offset is None else design.offset
-    z = np.column_stack([np.ones(n), design.X])
+    z = design.with_ones()
     eta = z @ theta + offset
-    variance, tilt = shares * Bernoulli().variance(eta), -np.tanh(eta / 2)
+    variance, tilt = shares * row_variance(eta), -np.tanh(eta / 2)
 
     def mean_at(variable: _Variable, level: Any, moved: np.ndarray) -> tuple[float, np.ndarray]:
         # Alone in its terms, it gives all rows the same columns.
@@ -42,7 +42,7 @@ def average_effects(
         moved[:, variable.positions] = own
         check(moved)
         eta = moved @ theta + offset
-        return shares @ expit(eta), shares * Bernoulli().variance(eta) @ moved
+        return shares @ expit(eta), shares * row_variance(eta) @ moved
 
     bend = variance * tilt @ z
     for name, values in design.variables.items():

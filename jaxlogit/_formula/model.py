@@ -4,18 +4,19 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from jaxlogit._formula.aliasing import Aliasing
 from jaxlogit._formula.columns import Table
 from jaxlogit._formula.design import Design
 from jaxlogit._formula.effects import average_effects
 from jaxlogit._formula.hypotheses import tested_positions
 from jaxlogit._formula.recipe import Recipe
-from jaxlogit._formula.summary import Summary
+from jaxlogit._formula.summary import Facts, Summary
 from jaxlogit._inference.checks import FitStatistics, fit_statistics, influence
 from jaxlogit._inference.distributions import ChiSquaredTest, interval, two_sided_p
 from jaxlogit._inference.infer import infer
@@ -23,31 +24,8 @@ from jaxlogit._inference.profile import profile_intervals
 from jaxlogit._inference.ratio import likelihood_ratio_test, ratio_statistics
 from jaxlogit._inference.result import Inference
 from jaxlogit._inference.table import coefficient_cells
-from jaxlogit._inference.weights import has_fractions
 from jaxlogit._input import as_array, check_finite
 from jaxlogit._result import Fit
-from jaxlogit._warn import warn
-
-
-class Aliasing(NamedTuple):
-    """In the fitted rows, `(z / scale) @ null` is 0, where z is `[1, X]`."""
-
-    scale: np.ndarray  # (d + 1,)
-    null: np.ndarray  # (d + 1, aliased terms)
-
-
-class Facts(NamedTuple):
-    """What a model reports of its data. A saved one has these, and not the data."""
-
-    event: Any
-    response: str  # the event, in words
-    n_rows: int
-    n_dropped: int
-    total_weight: float | None
-    sampling_weights: bool
-    n_clusters: int | None
-    has_offset: bool
-    offset_name: str | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,6 +43,7 @@ class FormulaFit:
     cov: str
     _recipe: Recipe
     _data: Design | None  # None once loaded from a file, which fills the cached properties
+    _limits_by_level: dict[float, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def event(self) -> Any:
@@ -95,21 +74,21 @@ class FormulaFit:
 
         `profile` is as in `conf_int`, and chooses the tests too.
         """
-        facts, notes = {"Event": self._facts.response, "Rows": self._rows}, []
+        facts, notes = {"Event": self._facts.response, "Rows": self._facts.rows}, []
         shown = slice(0 if self.fit.has_intercept else 1, None)
         if self._penalised:
             cells = [["", "estimate"], *([str(k), f"{v:.5g}"] for k, v in self.coef.items())]
             notes.append("No standard errors or p-values: the penalty biases the estimates.")
         else:
             found, profile, ratios = self.inference, self._uses_profile(profile), None
-            facts["Standard errors"] = self._errors
+            facts["Standard errors"] = self._facts.errors(self.cov)
             if profile:
                 ratios = self._ratios[shown], self._limits(level)[shown]
                 facts["Tests, intervals"] = self._method(profile)
             cells = coefficient_cells(
                 found.names[shown], found.estimate[shown], found.se[shown], level, ratios
             )
-            facts |= _measures(self.statistics, self._facts.sampling_weights)
+            facts |= self._facts.measures(self.statistics)
         if aliased := ", ".join(np.compress(self._aliased, self._names)):
             notes.append(f"Not estimated, because earlier columns explain them: {aliased}.")
         title = "Firth's logistic regression" if self.fit.firth else "Logistic regression"
@@ -193,7 +172,7 @@ class FormulaFit:
 
     def __repr__(self) -> str:
         event = self._facts.response
-        head = f"FormulaFit({self.formula!r})\n  event: {event}\n  rows: {self._rows}"
+        head = f"FormulaFit({self.formula!r})\n  event: {event}\n  rows: {self._facts.rows}"
         table = self.coef.to_string(float_format="{:.6g}".format, max_rows=40)
         return "\n  ".join([head, *table.splitlines()])
 
@@ -225,22 +204,7 @@ class FormulaFit:
 
     @functools.cached_property
     def _facts(self) -> Facts:
-        design = self._design
-        clusters, weights = design.clusters, design.weights
-        if clusters is not None and weights is not None:
-            clusters = clusters[weights > 0]
-        has_counts = weights is None or not has_fractions(weights.astype(float))
-        return Facts(
-            event=design.response.event,
-            response=design.response.description,
-            n_rows=len(design.index),
-            n_dropped=design.n_dropped,
-            total_weight=None if weights is None else float(weights.sum()),
-            sampling_weights=self.cov != "model" and not has_counts,
-            n_clusters=None if clusters is None else len(pd.unique(clusters)),
-            has_offset=design.offset is not None,
-            offset_name=design.offset_name,
-        )
+        return Facts.of(self._design, self.cov)
 
     @functools.cached_property
     def _is_row_by_row(self) -> bool:
@@ -250,10 +214,6 @@ class FormulaFit:
     def _ratios(self) -> np.ndarray:
         """Each term's likelihood-ratio statistic."""
         return self._on_data(ratio_statistics)
-
-    @functools.cached_property
-    def _limits_by_level(self) -> dict[float, np.ndarray]:
-        return {}
 
     def _limits(self, level: float) -> np.ndarray:
         """Of the profile likelihood."""
@@ -274,20 +234,6 @@ class FormulaFit:
             return "profile penalised likelihood" if self.fit.firth else "profile likelihood"
         return "Wald" if self.cov == "model" else f"Wald ({self.cov})"
 
-    @property
-    def _rows(self) -> str:
-        text, total = f"{self._facts.n_rows:,}", self._facts.total_weight
-        if total is not None:
-            text += f", of total weight {total:,.10g}"
-        return text + f" ({self.n_dropped:,} dropped for missing values)" * (self.n_dropped > 0)
-
-    @property
-    def _errors(self) -> str:
-        if self._facts.n_clusters is not None:
-            return f"{self._facts.n_clusters:,} clusters"
-        kind = "model-based" if self.cov == "model" else f"robust ({self.cov})"
-        return kind + ", for weights that are not whole numbers" * self._facts.sampling_weights
-
     def _on_data(self, function: Callable[..., Any], **options: Any) -> Any:
         design = self._design
         extras = {"weights": design.weights, "offset": design.offset}
@@ -307,11 +253,10 @@ class FormulaFit:
     def _require_model_errors(self, what: str) -> None:
         if self.cov != "model":
             counts = " To take the weights as counts, though not whole, fit with cov='model'."
+            advice = counts if self._facts.sampling_weights else ""
             raise ValueError(
                 f"{what} assumes that the model is right and the rows independent, but this fit "
-                f"has cov={self.cov!r}. Use the Wald form, which follows `cov`."
-                + counts
-                * bool(self._facts.sampling_weights)
+                f"has cov={self.cov!r}. Use the Wald form, which follows `cov`.{advice}"
             )
 
     def _require_row_by_row(self) -> None:
@@ -327,8 +272,7 @@ class FormulaFit:
             design = self._design
             if offset is not None:
                 raise ValueError("`offset` goes with a new frame. Pass one, or leave it out.")
-            z = np.column_stack([np.ones(len(design.X)), design.X])
-            return z, 0 if design.offset is None else design.offset, design.index
+            return design.with_ones(), 0 if design.offset is None else design.offset, design.index
         self._require_row_by_row()
         table, offset = Table(frame), self._facts.offset_name if offset is None else offset
         if offset is None and self._facts.has_offset:
@@ -342,37 +286,9 @@ class FormulaFit:
         return z, shift, table.index
 
     def _warn_if_undetermined(self, z: np.ndarray) -> None:
-        """Rows that break the relation between aliased and other columns, as an empty cell does."""
-        if (
-            self._aliased.any()
-            and (abs(z / self._aliasing.scale @ self._aliasing.null) > 1e-6).any()
-        ):
-            warn(
-                "Some of these values depend on aliased terms, which the data do not determine "
-                "and which are taken as 0. Look for a combination of levels with no rows."
-            )
+        if self._aliased.any():
+            self._aliasing.warn_if_broken(z)
 
     @functools.cached_property
     def _aliasing(self) -> Aliasing:
-        aliased, design = self._aliased, self._design
-        fitted = np.column_stack([np.ones(len(design.X)), design.X])
-        fitted = fitted if design.weights is None else fitted[design.weights > 0]
-        used = ~aliased & np.r_[self.fit.has_intercept, ~self.fit.aliased]
-        scale = abs(fitted).max(axis=0)
-        scale[scale == 0] = 1
-        fitted, null = fitted / scale, -np.eye(len(scale))[:, aliased]
-        null[used] = np.linalg.lstsq(fitted[:, used], fitted[:, aliased])[0]
-        return Aliasing(scale, null)
-
-
-def _measures(found: FitStatistics, sampling_weights: bool) -> dict[str, str]:
-    if sampling_weights:  # the other measures grow with their scale, which is arbitrary
-        return {"McFadden's R^2": f"{found.mcfadden_r2:.4f}"}
-    aic = f"{found.aic:.2f}"
-    if found.binomial_aic != found.aic:
-        aic += f" ({found.binomial_aic:.2f} with binomial coefficients)"
-    return {
-        "Log-likelihood": f"{found.log_likelihood:.2f} (McFadden's R^2 {found.mcfadden_r2:.4f})",
-        "Deviance": f"{found.deviance:.2f} (null {found.null_deviance:.2f})",
-        "AIC, BIC": f"{aic}, {found.bic:.2f}",
-    }
+        return Aliasing.of(self._design, self._aliased)

@@ -40,7 +40,7 @@ def resolve(
     for code in codes:
         for reference in code.references:
             root, *attributes = reference.path
-            if reference.is_called and not attributes:
+            if reference.is_function:
                 value = _function(root, caller)
             elif (value := _member(reference, caller)) is _ABSENT:
                 if root in columns or root not in caller:
@@ -192,8 +192,8 @@ def _is_variable(reference: Reference, known: Collection[str], context: Collecti
     name = reference.name
     if len(reference.path) > 1:
         return name not in context and name not in BUILT_IN
-    if reference.is_called or name in known:
-        return not reference.is_called
+    if reference.is_function or name in known:
+        return not reference.is_function
     # With no column `scale`, `y ~ log(scale)` lacks a column: it does not mean the function.
     is_value = name in BUILT_IN and (name[0].isupper() or isinstance(BUILT_IN[name], type))
     return name not in context and not (is_value and reference.parent and name not in "CI")

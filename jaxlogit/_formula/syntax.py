@@ -51,7 +51,7 @@ def parse_formula(text: str, columns: Collection[str], reserved: Collection[str]
     if len(tildes) != 1 or not text[: tildes[0]].strip():
         raise ValueError(f"The formula must have the form 'response ~ terms', not {text!r}.")
     response = _parse_response(text[: tildes[0]].strip(), columns)
-    taken = {r.path[0] for code in response for r in code.references if not _is_function(r)}
+    taken = {r.path[0] for code in response for r in code.references if not r.is_function}
     others = [name for name in columns if name not in taken and name not in reserved]
     return Formula(response, *_parse_terms(text[tildes[0] + 1 :], columns, others))
 
@@ -94,10 +94,6 @@ def _parse_terms(
                 f"numbers do. Write `. - {code.text}` to leave it out, or `. + {code.text}`."
             )
     return terms, nested
-
-
-def _is_function(reference: Any) -> bool:
-    return reference.is_called and len(reference.path) == 1
 
 
 def _parse_response(text: str, columns: Collection[str]) -> tuple[Code, ...]:

@@ -1,15 +1,15 @@
 """Match by name whatever has names: a frame's columns, penalties, and parameters."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxlogit._input.arrays import as_array
 from jaxlogit._input.frames import as_table, column_names, is_pandas, take_columns
+from jaxlogit._text import listed
 
-_SHOWN_NAMES = 5
 _COLUMN_REMEDY = "Add or rename columns, or match by position with `X.to_numpy()`."
 
 type Names = tuple[str, ...]
@@ -67,7 +67,7 @@ def by_column(name: str, value: Any, columns: Names | None) -> Any:
         if 0 < len(others := [key for key in value if not isinstance(key, str)]) < len(value):
             raise ValueError(
                 f"{name} mixes text keys with others, such as {others[0]!r}. A key is a column's "
-                f"name, not its position: write each as text. X has {_listed(columns)}."
+                f"name, not its position: write each as text. X has {listed(columns)}."
             )
         value, given = as_array(name, [*value.values()]).T, given or ()
     if given is None or columns is None:
@@ -94,17 +94,12 @@ def positions(name: str, given: Any, owner: str, wanted: Names, remedy: str) -> 
     counts = Counter(given)
     if missing := [label for label in wanted if label not in counts]:
         raise ValueError(
-            f"{name} lacks {_listed(missing)}, which {owner} has; it has {_listed(given)}. {remedy}"
+            f"{name} lacks {listed(missing)}, which {owner} has; it has {listed(given)}. {remedy}"
         )
     if repeated := [label for label, n in Counter(wanted).items() if n > 1 or counts[label] > 1]:
         raise ValueError(
             f"{name} and {owner} cannot be matched by name, because several columns are called "
-            f"{_listed(repeated)}. Give each its own name."
+            f"{listed(repeated)}. Give each its own name."
         )
     where = {label: j for j, label in enumerate(given)}
     return [where[label] for label in wanted]
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
-    return (", ".join(map(repr, names[:_SHOWN_NAMES])) or "no names") + more

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit._formula.model import Aliasing, Facts, FormulaFit
+from jaxlogit._formula.aliasing import Aliasing
+from jaxlogit._formula.model import FormulaFit
+from jaxlogit._formula.summary import Facts
 from jaxlogit._inference.checks import FitStatistics
 from jaxlogit._inference.result import Inference
 from jaxlogit._saving.archive import Arrays, Header, require
@@ -60,7 +62,7 @@ def restore_formula(header: Header, arrays: Arrays, context: Mapping[str, Any]) 
         known["statistics"] = FitStatistics(*(array(f"statistics.{f.name}") for f in fields))
         if model._uses_profile(None):
             known["_ratios"] = array("ratios", size)
-            known["_limits_by_level"] = {_LEVEL: array("limits", size, 2)}
+            model._limits_by_level[_LEVEL] = array("limits", size, 2)
     if n_aliased := int(model._aliased.sum()):
         scale, null = array("aliasing.scale", size), array("aliasing.null", size, n_aliased)
         known["_aliasing"] = Aliasing(scale, null)

@@ -94,8 +94,8 @@ def path(result: Path, *, cv: CrossValidation | None = None, ax: Axes | None = N
     name, grid, order = _penalty_axis(result)
     coef = result.fits.coef[order]
     names = term_names(result.fits.names, coef.shape[-1])[1:]
-    if coef.ndim == 3:
-        names = tuple(f"class {k}: {column}" for k in range(coef.shape[1]) for column in names)
+    if n_classes := result.fits.model.n_classes:
+        names = tuple(f"class {k}: {column}" for k in range(n_classes) for column in names)
     coef = coef.reshape(len(grid), -1)
     sizes = np.nan_to_num(np.abs(coef)).max(axis=0)
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]

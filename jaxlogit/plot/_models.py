@@ -105,11 +105,7 @@ def boundary(
     colours = _class_colours(n_classes or 2)
     if n_classes is None:
         p = np.stack([1 - p, p], axis=-1)
-        point_colours = np.outer(1 - data.y[shown], colours[0]) + np.outer(
-            data.y[shown], colours[1]
-        )
-    else:
-        point_colours = colours[data.y[shown].astype(int)]
+    point_colours = params.family.class_shares(data.y[shown]).T @ colours
 
     ax, ranked, winner = axes(ax), np.sort(p, axis=-1), p.argmax(axis=-1)
     image = np.dstack([colours[winner], 0.3 * (ranked[..., -1] - ranked[..., -2])])

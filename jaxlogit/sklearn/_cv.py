@@ -1,6 +1,7 @@
 """The estimator that chooses its penalty by cross-validation."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from jaxlogit.sklearn._task import Fold, Task, solve, solve_folds
 type Metadata = dict[str, Any]
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class LogisticRegressionCV(LogisticClassifier):
     """scikit-learn's `LogisticRegressionCV`, on `jaxlogit.cross_validate`.
 
@@ -44,44 +46,23 @@ class LogisticRegressionCV(LogisticClassifier):
     # The scorer's request decides whether `score` gets weights.
     __metadata_request__score: ClassVar[Metadata] = {"sample_weight": UNUSED}
 
-    def __init__(
-        self,
-        *,
-        alphas: Any = 10,
-        Cs: Any = None,
-        l1_ratios: Any = (0.0,),
-        cv: Any = None,
-        scoring: Any = None,
-        refit: bool = True,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        use_legacy_attributes: bool = False,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        dual: bool = False,
-        intercept_scaling: float = 1,
-        max_iter: int = 100,
-        random_state: Any = None,
-        verbose: int = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alphas = alphas
-        self.Cs = Cs
-        self.l1_ratios = l1_ratios
-        self.cv = cv
-        self.scoring = scoring
-        self.refit = refit
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.use_legacy_attributes = use_legacy_attributes
-        self.tol = tol
-        self.solver = solver
-        self.dual = dual
-        self.intercept_scaling = intercept_scaling
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.verbose = verbose
-        self.n_jobs = n_jobs
+    alphas: Any = 10
+    Cs: Any = None
+    l1_ratios: Any = (0.0,)
+    cv: Any = None
+    scoring: Any = None
+    refit: bool = True
+    fit_intercept: bool = True
+    class_weight: Any = None
+    use_legacy_attributes: bool = False
+    tol: float = 1e-4
+    solver: str = "auto"
+    dual: bool = False
+    intercept_scaling: float = 1
+    max_iter: int = 100
+    random_state: Any = None
+    verbose: int = 0
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Fit X (n, d) to labels y (n,). Weights, times the class weights, count in the scores.
@@ -113,10 +94,12 @@ class LogisticRegressionCV(LogisticClassifier):
 
     def get_metadata_routing(self) -> MetadataRouter:
         """`fit` feeds the splitter and the scorer, and `score` feeds the scorer."""
+        splits = MethodMapping().add(caller="fit", callee="split")
+        scores = MethodMapping().add(caller="fit", callee="score")
+        scores.add(caller="score", callee="score")
         router = MetadataRouter(owner=self).add_self_request(self)
-        router.add(splitter=self.cv, method_mapping=_calls("split", "fit"))
-        router.add(scorer=get_scorer(self._scoring), method_mapping=_calls("score", "fit", "score"))
-        return router
+        router.add(splitter=self.cv, method_mapping=splits)
+        return router.add(scorer=get_scorer(self._scoring), method_mapping=scores)
 
     @property
     def _scoring(self) -> Any:
@@ -189,10 +172,3 @@ class LogisticRegressionCV(LogisticClassifier):
 
 def _has_every_class(task: Task, fold: Fold) -> bool:
     return np.array_equal(task.on_rows(fold[0]).fitted_classes(), task.fitted_classes())
-
-
-def _calls(callee: str, *callers: str) -> MethodMapping:
-    mapping = MethodMapping()
-    for caller in callers:
-        mapping.add(caller=caller, callee=callee)
-    return mapping

@@ -1,5 +1,6 @@
 """The estimator for a given penalty."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxlogit.sklearn._base import LogisticClassifier
 from jaxlogit.sklearn._task import solve
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class LogisticRegression(LogisticClassifier):
     """scikit-learn's `LogisticRegression`, solved to the optimum by `jaxlogit.fit`.
 
@@ -30,36 +32,19 @@ class LogisticRegression(LogisticClassifier):
         classes_, n_iter_, n_features_in_, feature_names_in_: as in scikit-learn.
     """
 
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        C: float | None = None,
-        l1_ratio: float = 0.0,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        dual: bool = False,
-        intercept_scaling: float = 1,
-        max_iter: int = 100,
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        self.alpha = alpha
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-        self.tol = tol
-        self.solver = solver
-        self.dual = dual
-        self.intercept_scaling = intercept_scaling
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.verbose = verbose
+    alpha: float = 1.0
+    C: float | None = None
+    l1_ratio: float = 0.0
+    fit_intercept: bool = True
+    class_weight: Any = None
+    warm_start: bool = False
+    tol: float = 1e-4
+    solver: str = "auto"
+    dual: bool = False
+    intercept_scaling: float = 1
+    max_iter: int = 100
+    random_state: Any = None
+    verbose: int = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X (n, d), dense or sparse, to labels y (n,) of any kind."""

@@ -13,7 +13,7 @@ from sklearn.utils import assert_all_finite
 from jaxlogit._experiments.cross_validation import cross_validate
 from jaxlogit._fit import fit
 from jaxlogit._input import working_dtype
-from jaxlogit._params import Params, SoftmaxParams
+from jaxlogit._request import family_for
 from jaxlogit._route.plan import is_small
 from jaxlogit._status import ConvergenceError, SeparationError, TooManyUnpenalisedError
 from jaxlogit._warn import warn
@@ -62,13 +62,13 @@ def solve(task: Task, alpha: float, l1_ratio: float, start: Array = None) -> tup
     if classes.sum() == 1:
         assert_all_finite(task.X, input_name="X")
         return _certain(task, classes), 0
-    init: Any = None
+    arguments, init = _arguments(task, classes), None
     if start is not None and classes.all():
-        coef, intercept = start[:, :-1], start[:, -1]
-        init = Params(coef[0], intercept[0]) if len(start) == 1 else SoftmaxParams(coef, intercept)
+        family = family_for(arguments["n_classes"])
+        init = family.params.from_theta(np.roll(start, 1, axis=1).reshape(*family.shape, -1))
     l1, l2 = alpha * l1_ratio, alpha * (1 - l1_ratio)
     try:
-        result = fit(**_arguments(task, classes), l1=l1, l2=l2, init=init)
+        result = fit(**arguments, l1=l1, l2=l2, init=init)
     except ConvergenceError as error:
         warn(
             f"The fit for alpha={alpha:g} did not converge, so the coefficients are the last "
