@@ -24,7 +24,7 @@ from jaxlogit._input.model_input import (
 from jaxlogit._mesh import sums_over_rows
 from jaxlogit._params import AnyParams
 from jaxlogit._storage.protocol import Block
-from jaxlogit._text import aligned
+from jaxlogit._text import aligned, by_class
 from jaxlogit._xp import Array
 
 # Forward mode and finite differences read X for each entry, so a large model gets a spread of them.
@@ -45,7 +45,7 @@ class GradientComparison:
     gradients: dict[str, Array]  # by method
     errors: dict[str, Array]  # each entry's gap to the hand-derived one, in tolerances
     vanishes: Array  # whether the gradient is 0 within tolerance, where agreement shows little
-    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    names: tuple[str, ...] = jax.tree.static()
 
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.ok):
@@ -61,10 +61,10 @@ class GradientComparison:
         if len(shown) < len(self.names):
             title += f" ({len(shown)} of {len(self.names)} entries)"
         wrong = [method for method in methods[1:] if not self.errors[method].max() <= 1]
-        verdict = (
-            f"DISAGREES with the hand-derived sum: {', '.join(wrong)}" if wrong else "All agree."
-        )
-        if not wrong and self.vanishes:
+        verdict = "All agree."
+        if wrong:
+            verdict = f"DISAGREES with the hand-derived sum: {', '.join(wrong)}"
+        elif self.vanishes:
             verdict += " But the gradient is about 0 here, so compare away from the optimum too."
         return "\n".join([title, *aligned(table), verdict])
 
@@ -93,8 +93,9 @@ def compare_gradients(
         check_finite("params.coef", params.coef)
     yours = None if gradient is None else _call_users(gradient, params, data)
     params, rows = params._replace(names=None), traceable_rows(data)
-    ok, gradients, errors, vanishes = call_jax(data.host, _compare, params, rows, yours)
-    return GradientComparison(ok, gradients, errors, vanishes, _entry_names(params, data))
+    found = call_jax(data.host, _compare, params, rows, yours)
+    names = ("intercept", *(data.names or (f"coef[{j}]" for j in range(data.X.shape[1]))))
+    return GradientComparison(*found, by_class(names, params.family.n_classes))
 
 
 def _call_users(gradient: Callable[..., Any], params: AnyParams, data: Data) -> AnyParams:
@@ -124,9 +125,8 @@ def _compare(
 
     size = len(reference)
     probed = np.linspace(0, size - 1, min(size, _PROBED_ENTRIES)).round().astype(int)
-    forward, differences, their_error = lax.map(
-        functools.partial(_probe, params, rows, logit_sizes), probed
-    )
+    probe = functools.partial(_probe, params, rows, logit_sizes)
+    forward, differences, their_error = lax.map(probe, probed)
     everywhere = np.arange(size)
     candidates = {
         "jax.grad": (everywhere, autodiff, 0),
@@ -195,13 +195,6 @@ def _probe(
     rounding = 4 * eps * (above + weights * (1 + logit_sizes)).sum() / step
     truncation = (step * reach) ** 2 * (weights * column).sum() / 6
     return forward, (above - below).sum() / (2 * step), rounding + truncation
-
-
-def _entry_names(params: AnyParams, data: Data) -> tuple[str, ...]:
-    names = ("intercept", *(data.names or (f"coef[{j}]" for j in range(data.X.shape[1]))))
-    if (n_classes := params.family.n_classes) is None:
-        return names
-    return tuple(f"class {k}: {name}" for k in range(n_classes) for name in names)
 
 
 def _cell(value: Array) -> str:

@@ -1,13 +1,12 @@
 """Imports of packages that only an extra installs."""
 
 import importlib
-from types import ModuleType
 
 
-def require(module: str, extra: str) -> ModuleType:
+def require(module: str, extra: str) -> None:
     """Import an optional package, or raise an ImportError that names the extra which has it."""
     try:
-        return importlib.import_module(module)
+        importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
             f"{module} could not be imported ({error}). It comes with jaxlogit's '{extra}' extra: "

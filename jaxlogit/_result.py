@@ -15,41 +15,24 @@ from jaxlogit._xp import Array
 _SHOWN_CLASSES = 6
 
 
-def _static(default: Any) -> Any:
-    return field(default=default, metadata={"static": True})
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False, eq=False)
 class Fit:
-    """An optimum, or the reason for its absence. In a batch, every array has a leading axis.
+    """An optimum, or the reason for its absence. In a batch, every array has a leading axis."""
 
-    Attributes:
-        params: NaN unless `status` is `CONVERGED`.
-        status: a `Status`; an integer array in a batch or under `jit`.
-        aliased: (d,), true for columns that depend on earlier ones. Their coefficients are 0.
-        objective: the negative log-likelihood plus the penalties, at the optimum.
-        n_steps: the steps taken on all rows.
-        l1, l2: (d,), the penalties.
-        has_intercept, firth: the options of the same meaning.
-        names: the columns' names, if X was a data frame. `params.names` always repeats them.
-        lower, upper: (d,), the bounds; or None if there are none.
-        model: the likelihood, such as `Softmax(n_classes=3)`.
-    """
-
-    params: AnyParams
-    status: Array
-    aliased: Array
-    objective: Array
-    n_steps: Array
-    l1: Array
-    l2: Array
-    has_intercept: bool = _static(True)
-    firth: bool = _static(False)
-    names: tuple[str, ...] | None = _static(None)
-    lower: Array | None = None
+    params: AnyParams  # NaN unless `status` is `CONVERGED`
+    status: Array  # a `Status`; an integer array in a batch or under `jit`
+    aliased: Array  # (d,): the columns that depend on earlier ones. Their coefficients are 0
+    objective: Array  # the negative log-likelihood plus the penalties, at the optimum
+    n_steps: Array  # taken on all rows
+    l1: Array  # (d,)
+    l2: Array  # (d,)
+    has_intercept: bool = jax.tree.static(default=True)
+    firth: bool = jax.tree.static(default=False)
+    names: tuple[str, ...] | None = jax.tree.static(default=None)  # of a data frame's columns
+    lower: Array | None = None  # (d,), or None if there are no bounds
     upper: Array | None = None
-    model: Any = field(default=None, metadata={"static": True})
+    model: Any = field(default=None, metadata={"static": True})  # such as `Softmax(n_classes=3)`
 
     def __post_init__(self) -> None:
         # JAX also builds a Fit around placeholders, such as the axes for `vmap`.

@@ -7,9 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxlogit._input import as_data, cast, is_sparse, is_tracing, working_dtype
-from jaxlogit._input.checks import check_values
-from jaxlogit._input.data import Data
+from jaxlogit._input import Data, as_data, cast, check_values, is_sparse, is_tracing, working_dtype
 from jaxlogit._input.processes import failing_together, share_text
 from jaxlogit._request import family_for
 from jaxlogit._route.machine import free_bytes
@@ -27,21 +25,10 @@ def shard_rows(
 ) -> dict[str, jax.Array]:
     """Spread rows over devices, for `fit(**data)`, `infer(fit, **data)` and `train(**data)`.
 
-    With several processes, each calls this with its own rows, in any number and of any classes.
-    Devices need equal shares, so each process's rows are followed by padding of weight 0. That is
-    why the result always has weights, and why they must be passed on.
-
-    Args:
-        X: (n, d), dense. It is read one device's share at a time, so it may be a memory map.
-            JAX's rules set the dtype: float32, unless x64 is on.
-        y, weights, offset, n_classes: as for `fit`.
-        devices: the default is `jax.devices()`. Every process must own at least one.
-
-    Returns:
-        The arrays "X", "y", "weights" and, if given, "offset", sharded on the Auto axis "rows".
-
-    Raises:
-        ValueError: on every process, if the rows of any are invalid or too many for its devices.
+    The arguments are those of `fit`, and `devices` defaults to `jax.devices()`. X is dense, and
+    may be a memory map. With several processes, each passes its own rows, and an error in one is
+    raised in all. The result has "X", "y", "weights" and any "offset", on the Auto axis "rows".
+    Always pass its weights on: devices need equal shares, so rows of weight 0 are added.
     """
     if is_tracing():
         raise ValueError("shard_rows places concrete data. Call it outside jit, vmap and grad.")

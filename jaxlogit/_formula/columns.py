@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxlogit._formula.code import quoting_advice
 from jaxlogit._input import check_aligned
+from jaxlogit._text import listed
 
 
 class Column(NamedTuple):
@@ -66,7 +67,7 @@ class Table:
 
     def _advice(self, name: str, formula: str) -> str:
         names = list(self.names)
-        listed = f"Its columns are {listing(names)}."
+        has = f"Its columns are {listed(names, 20)}."
         if padded := [column for column in names if column.strip() == name]:
             return f"It has {padded[0]!r}. Strip the spaces from the names of its columns."
         if advice := quoting_advice(formula, [column for column in names if name in column]):
@@ -75,13 +76,13 @@ class Table:
             joined = (column.replace('"', "") for column in names if mark in column)
             if any(name in map(str.strip, column.split(mark)) for column in joined):
                 role = "line ending" if mark == "\r" else "separator"
-                return f"{listed} Read the file with the {role} {mark!r}."
+                return f"{has} Read the file with the {role} {mark!r}."
         plain = {column.strip().casefold(): column for column in names}
         if close := difflib.get_close_matches(name.strip().casefold(), plain, 1, 0.8):
-            return f"Did you mean {plain[close[0]]!r}? {listed}"
+            return f"Did you mean {plain[close[0]]!r}? {has}"
         if len(names) == 1 or any(c.startswith(("Unnamed: ", "_duplicated_")) for c in names[1:]):
-            return f"{listed} If the file has lines above its headings, skip them when reading it."
-        return listed
+            return f"{has} If the file has lines above its headings, skip them when reading it."
+        return has
 
 
 def _from_mapping(columns: Mapping[Any, Any]) -> pd.DataFrame:
@@ -160,7 +161,7 @@ def kind_of(values: pd.Series) -> str:
         return "labels"
     if pd.api.types.infer_dtype(values, skipna=True) == "boolean":
         return "boolean"
-    return "number" if values.dtype.kind in "iuf" else "other"
+    return "number" if is_number(values) else "other"
 
 
 def is_number(series: pd.Series) -> bool:
@@ -172,7 +173,3 @@ def levels_of(series: pd.Series) -> list[Any]:
     labels = pd.Categorical(series)
     counts = np.bincount(labels.codes.astype(np.intp) + 1, minlength=len(labels.categories) + 1)
     return labels.categories[counts[1:] > 0].tolist()
-
-
-def listing(values: list[Any], most: int = 20) -> str:
-    return ", ".join(map(repr, values[:most])) + ", ..." * (len(values) > most)

@@ -12,30 +12,13 @@ from jaxlogit._formula import labels, scope
 from jaxlogit._formula.checks import checked_values
 from jaxlogit._formula.code import Code, quoting_advice, spell
 from jaxlogit._formula.columns import Column, Table, check_exact_labels, is_number, kind_of
-from jaxlogit._formula.encoding import (
-    Levels,
-    Numbers,
-    Values,
-    full_rank_parts,
-    with_levels,
-)
-from jaxlogit._formula.recipe import (
-    Kind,
-    Learnt,
-    Recipe,
-    Term,
-    assemble,
-    column_names,
-    variables_in,
-    width_of,
-    without_gaps,
-)
+from jaxlogit._formula.encoding import Levels, Values, with_levels
+from jaxlogit._formula.recipe import Kind, Learnt, Recipe, plan_columns, variables_in, without_gaps
 from jaxlogit._formula.response import Response, as_response, check_ratio
-from jaxlogit._formula.syntax import Formula, parse_formula
+from jaxlogit._formula.syntax import parse_formula
 from jaxlogit._formula.transforms import CATEGORY_MAKERS
 from jaxlogit._input import as_array
 
-MOST_COLUMNS = 10_000  # of one term. The curvature of so many takes 800 MB
 _PROBE_ROWS = 16
 
 
@@ -113,7 +96,7 @@ def build_design(
         if isinstance(factor, Levels):
             values[code] = with_levels(code, factor, kept)
     response = as_response([(code, values[code]) for code in parsed.response], kept, event)
-    terms, X = _columns(parsed, {code: values[code] for code in right}, kept, n_kept)
+    terms, X = plan_columns(parsed, {code: values[code] for code in right}, kept, n_kept)
     used = {name: found[name] for name in variables_in(right, found, context)}
     learnt = {code: Learnt(states[code], getattr(values[code], "levels", None)) for code in right}
     shown = {r.name for code in right for r in code.references}
@@ -143,13 +126,10 @@ def _resolve(
         vectors, context = scope.resolve(codes, table.names, caller, len(table))
     except ValueError as error:  # `dose (mg)` reads as a call
         raise ValueError(f"{error} {quoting_advice(formula, table.names)}".strip()) from None
-    found = {}
-    for name in variables_in(codes, table.names.keys() | vectors, context):
-        if name in vectors:
-            found[name] = table.read(name, vectors[name])
-        else:
-            found[name] = table.take(name, formula)
-    return found, context
+    return {
+        name: table.read(name, vectors[name]) if name in vectors else table.take(name, formula)
+        for name in variables_in(codes, table.names.keys() | vectors, context)
+    }, context
 
 
 def _read_extra(argument: str, value: Any, table: Table) -> pd.Series:
@@ -162,44 +142,6 @@ def _read_extra(argument: str, value: Any, table: Table) -> pd.Series:
     elif argument == "clusters":
         check_exact_labels(name, values)
     return values
-
-
-def _columns(
-    parsed: Formula, values: dict[Code, Values], rows: Any, n: int
-) -> tuple[list[Term], pd.DataFrame]:
-    for outer, inner in parsed.nested:
-        _check_nesting(outer, inner, values)
-    terms = []
-    for product, parts in zip(parsed.terms, full_rank_parts(parsed.terms, values), strict=True):
-        if not product.factors:
-            continue
-        terms.append(term := Term(product.factors, product.scale, parts, []))
-        if (width := width_of(parts, values)) > MOST_COLUMNS:
-            raise ValueError(
-                f"The term {term.label} would make {width:,} columns of {n:,} rows, and the limit "
-                f"is {MOST_COLUMNS:,}. If it identifies rows, leave it out; if it identifies "
-                "groups, pass it as `clusters=`. `fit` takes a sparse matrix of any width."
-            )
-    matrix, suffixes, widths = assemble(terms, values, rows, n)
-    start = 1
-    for term, width in zip(terms, widths, strict=True):
-        term.positions.extend(range(start, start := start + width))
-    names = column_names(suffixes, quoted=False)
-    if len({"Intercept", *names}) <= len(names):
-        names = column_names(suffixes, quoted=True)
-    return terms, pd.DataFrame(matrix, columns=names, copy=False)
-
-
-def _check_nesting(outer: Code, inner: Code, values: dict[Code, Values]) -> None:
-    first, second = values.get(outer), values.get(inner)
-    if not (isinstance(first, Numbers) and isinstance(second, Numbers)):
-        return
-    if any(((x != 0) & (x != 1) & ~np.isnan(x)).any() for x in first.columns.values()):
-        a, b = outer.text, inner.text
-        raise ValueError(
-            f"Among terms, `{a} / {b}` nests one in the other. For the ratio, write "
-            f"`I({a} / {b})`; for the nesting, `{a} + {a}:{b}`."
-        )
 
 
 def _kinds(used: dict[str, Column], codes: list[Code], context: Any) -> dict[str, Kind]:

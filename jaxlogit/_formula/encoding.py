@@ -14,9 +14,10 @@ from formulaic.utils.cast import as_columns
 
 from jaxlogit._formula import labels
 from jaxlogit._formula.code import Code
-from jaxlogit._formula.columns import as_column, check_exact_labels, kind_of, levels_of, listing
+from jaxlogit._formula.columns import as_column, check_exact_labels, kind_of, levels_of
 from jaxlogit._formula.syntax import Product
 from jaxlogit._formula.transforms import Category
+from jaxlogit._text import listed
 
 # A product of factors, each with whether it leaves out the column that the intercept explains.
 type Part = tuple[tuple[Code, bool], ...]
@@ -75,14 +76,13 @@ class Levels:
             label = levels_of(self.category.values.iloc[rows][unknown])[0]
             raise ValueError(
                 f"{name} has the level {label!r}, which {complaint}. Its levels are "
-                f"{listing(self.levels)}."
+                f"{listed(self.levels, 20)}."
             )
 
     def coding(self, reduced: bool) -> tuple[np.ndarray, list[str]]:
         """A row for each level, and the suffixes of the columns' names."""
-        positions = pd.Series(
-            pd.Categorical(self.levels, pd.Index(self.levels, tupleize_cols=False))
-        )
+        levels = pd.Index(self.levels, tupleize_cols=False)
+        positions = pd.Series(pd.Categorical(self.levels, levels))
         encoder = self.category.encoder or _metadata(C(positions, self.category.contrasts)).encoder
         table = encoder(positions, reduced, [], {}, formulaic.ModelSpec([], output="numpy"))
         return np.asarray(table), _suffixes(table, _metadata(table).column_names)
@@ -128,8 +128,8 @@ def with_levels(code: Code, values: Levels, rows: Any) -> Levels:
         values.check(code.text, rows, "is not among its `levels`")
     if len(set(map(str, values.levels))) < len(values.levels):
         raise ValueError(
-            f"{code.text} has levels that read alike, as 1 and '1' do: {listing(values.levels)}. "
-            "Convert the column to one type."
+            f"{code.text} has levels that read alike, as 1 and '1' do: "
+            f"{listed(values.levels, 20)}. Convert the column to one type."
         )
     return values
 
@@ -145,16 +145,12 @@ def full_rank_parts(terms: Sequence[Product], values: Mapping[Code, Values]) -> 
     }
     intercept = [Factor("1", eval_method="literal")]
     stand_ins = [Term([Factor(keys[code]) for code in term.factors] or intercept) for term in terms]
-    spec = formulaic.ModelSpec(
-        formulaic.SimpleFormula(stand_ins), na_action="ignore", output="numpy"
-    )
+    formula = formulaic.SimpleFormula(stand_ins)
+    spec = formulaic.ModelSpec(formula, na_action="ignore", output="numpy")
     structure = spec.get_model_matrix(pd.DataFrame(index=[0]), mock).model_spec.structure
     codes = {key: code for code, key in keys.items()}
     return [
-        [
-            tuple((codes[f.factor.expr], f.reduced) for f in part.factors)
-            for part in row.scoped_terms
-        ]
+        [tuple((codes[f.factor.expr], f.reduced) for f in p.factors) for p in row.scoped_terms]
         for row in structure
     ]
 

@@ -36,8 +36,7 @@ def fit_formula(
             number in [0, 1], or counts written as `successes + failures`.
         frame: a data frame (pandas, polars, lazy or not, or pyarrow), or a dict of columns.
         weights, offset, clusters: a column's name, or one value for each row.
-        cov: as in `infer`. The default is "cluster" if there are clusters, "HC0" if some weight is
-            not a whole number, and otherwise "model".
+        cov: as in `infer`.
         event: the level whose probability is modelled. The default is the second, as in R.
         firth, l2, l1: as in `fit`.
         context: what names mean that are not columns. The default is the caller's variables.

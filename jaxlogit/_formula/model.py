@@ -30,17 +30,11 @@ from jaxlogit._result import Fit
 
 @dataclass(frozen=True, repr=False, eq=False)
 class FormulaFit:
-    """A model fitted on a data frame. Its tables are pandas frames.
-
-    Attributes:
-        formula: as it was given.
-        fit: the `Fit` on the formula's columns.
-        cov: the kind of covariance behind every standard error and Wald interval.
-    """
+    """A model fitted on a data frame. Its tables are pandas frames."""
 
     formula: str
-    fit: Fit
-    cov: str
+    fit: Fit  # on the formula's columns
+    cov: str  # the kind of covariance behind every standard error and Wald interval
     _recipe: Recipe
     _data: Design | None  # None once loaded from a file, which fills the cached properties
     _limits_by_level: dict[float, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
@@ -143,15 +137,8 @@ class FormulaFit:
         effect = np.where(se > 0, [effect.estimate for effect in found], np.nan)
         se = np.where(se > 0, se, np.nan)
         z, (low, high) = effect / se, interval(effect, se, level).T
-        table = {
-            "effect": effect,
-            "se": se,
-            "z": z,
-            "p_value": two_sided_p(z),
-            "low": low,
-            "high": high,
-        }
-        return pd.DataFrame(table, index=[effect.label for effect in found])
+        table = {"effect": effect, "se": se, "z": z, "p_value": two_sided_p(z)}
+        return pd.DataFrame(table, [effect.label for effect in found]).assign(low=low, high=high)
 
     def influence(self) -> pd.DataFrame:
         """The `leverage` and `cooks_distance` of each fitted row."""

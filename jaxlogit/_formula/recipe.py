@@ -14,9 +14,11 @@ from jaxlogit._formula import labels, scope
 from jaxlogit._formula.checks import check_compared
 from jaxlogit._formula.code import Code, spell
 from jaxlogit._formula.columns import Column, Table, kind_of
-from jaxlogit._formula.encoding import Levels, Part, Values, as_values
+from jaxlogit._formula.encoding import Levels, Numbers, Part, Values, as_values, full_rank_parts
+from jaxlogit._formula.syntax import Formula
 from jaxlogit._formula.transforms import Category
 
+MOST_COLUMNS = 10_000  # of one term. The curvature of so many takes 800 MB
 _NUMERIC = ("number", "boolean")
 _BLOCK = 2**16  # entries
 
@@ -70,9 +72,7 @@ class Recipe:
         terms, n = self.terms if terms is None else terms, len(rows)
         if not n:
             return np.empty((0, sum(len(term.positions) for term in terms)))
-        variables = {
-            name: Column(values, self.kinds[name] == "labels") for name, values in rows.items()
-        }
+        variables = {name: Column(x, self.kinds[name] == "labels") for name, x in rows.items()}
         values, lost = {}, np.zeros(n, bool)
         for code in dict.fromkeys(code for term in terms for code in term.factors):
             states, levels = self.factors[code]
@@ -84,11 +84,11 @@ class Recipe:
             if isinstance(found, Levels):
                 found.check(code.label, slice(None), "the fit has not seen")
             lost |= found.missing()
-        matrix, suffixes, _ = assemble(terms, values, slice(None), n)
+        matrix, suffixes, _ = _assemble(terms, values, slice(None), n)
         expected = [self.names[j - 1] for term in terms for j in term.positions]
-        if expected not in (column_names(suffixes, quoted) for quoted in (False, True)):
+        if expected not in (_column_names(suffixes, quoted) for quoted in (False, True)):
             raise ValueError(
-                f"The formula now gives the columns {column_names(suffixes, False)}, and not the "
+                f"The formula now gives the columns {_column_names(suffixes, False)}, and not the "
                 f"fitted {expected}. Check the types of the variables, and any `context`."
             )
         matrix[lost] = np.nan
@@ -135,7 +135,47 @@ def without_gaps(
     return found, missing
 
 
-def assemble(
+def plan_columns(
+    parsed: Formula, values: dict[Code, Values], rows: Any, n: int
+) -> tuple[list[Term], pd.DataFrame]:
+    """The terms, and their columns on the `n` fitted `rows`."""
+    for outer, inner in parsed.nested:
+        _check_nesting(outer, inner, values)
+    terms = []
+    for product, parts in zip(parsed.terms, full_rank_parts(parsed.terms, values), strict=True):
+        if not product.factors:
+            continue
+        terms.append(term := Term(product.factors, product.scale, parts, []))
+        width = sum(math.prod(values[code].width(less) for code, less in part) for part in parts)
+        if width > MOST_COLUMNS:
+            raise ValueError(
+                f"The term {term.label} would make {width:,} columns of {n:,} rows, and the limit "
+                f"is {MOST_COLUMNS:,}. If it identifies rows, leave it out; if it identifies "
+                "groups, pass it as `clusters=`. `fit` takes a sparse matrix of any width."
+            )
+    matrix, suffixes, widths = _assemble(terms, values, rows, n)
+    start = 1
+    for term, width in zip(terms, widths, strict=True):
+        term.positions.extend(range(start, start := start + width))
+    names = _column_names(suffixes, quoted=False)
+    if len({"Intercept", *names}) <= len(names):
+        names = _column_names(suffixes, quoted=True)
+    return terms, pd.DataFrame(matrix, columns=names, copy=False)
+
+
+def _check_nesting(outer: Code, inner: Code, values: dict[Code, Values]) -> None:
+    first, second = values.get(outer), values.get(inner)
+    if not (isinstance(first, Numbers) and isinstance(second, Numbers)):
+        return
+    if any(((x != 0) & (x != 1) & ~np.isnan(x)).any() for x in first.columns.values()):
+        a, b = outer.text, inner.text
+        raise ValueError(
+            f"Among terms, `{a} / {b}` nests one in the other. For the ratio, write "
+            f"`I({a} / {b})`; for the nesting, `{a} + {a}:{b}`."
+        )
+
+
+def _assemble(
     terms: Sequence[Term], values: Mapping[Code, Values], rows: Any, n: int
 ) -> tuple[np.ndarray, list[list[tuple[Code, str]]], list[int]]:
     """The columns on `n` `rows`; the factors and suffixes of each; and how many each term has."""
@@ -159,11 +199,7 @@ def assemble(
     return matrix, names, widths
 
 
-def width_of(parts: list[Part], values: Mapping[Code, Values]) -> int:
-    return sum(math.prod(values[code].width(reduced) for code, reduced in part) for part in parts)
-
-
-def column_names(suffixes: list[list[tuple[Code, str]]], quoted: bool) -> list[str]:
+def _column_names(suffixes: list[list[tuple[Code, str]]], quoted: bool) -> list[str]:
     """`quoted` tells a column named `a:b` or `Intercept` from the term of that name."""
 
     def name(code: Code) -> str:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogit._formula.code import Code
-from jaxlogit._formula.columns import listing
 from jaxlogit._formula.encoding import Levels, Numbers, Values, as_values, with_levels
+from jaxlogit._text import listed
 
 _STRAY = 0.02  # a third label on fewer of the rows than this is more likely a slip than a class
 
@@ -72,7 +72,7 @@ def _from_levels(code: Code, values: Levels, rows: Any, event: Any) -> Response:
     if len(levels) != 2:
         advice = _advice(code, levels, np.bincount(codes, minlength=len(levels)))
         raise ValueError(
-            f"The response {name!r} must have two levels, but has {listing(levels, 6)}. {advice}"
+            f"The response {name!r} must have two levels, but has {listed(levels, 6)}. {advice}"
         )
     if event is not None and event not in levels:
         raise ValueError(f"event is {event!r}, but the levels of {name!r} are {levels}.")

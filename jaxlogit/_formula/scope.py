@@ -11,16 +11,10 @@ from typing import Any
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
+from jaxlogit._formula import transforms
 from jaxlogit._formula.code import Code, Reference
 from jaxlogit._formula.columns import Column
-from jaxlogit._formula.transforms import (
-    BUILT_IN,
-    CATEGORY_MAKERS,
-    INSTEAD,
-    MODULES,
-    as_real,
-    check_not_ticks,
-)
+from jaxlogit._formula.transforms import BUILT_IN, CATEGORY_MAKERS, as_real
 
 _ABSENT = object()
 _GAP_FUNCTIONS = {"fillna", "isna", "notna", "isnull", "notnull", "isnan", "nan_to_num"}
@@ -66,8 +60,7 @@ def variables_in(code: Code, known: Collection[str], context: Collection[str]) -
 def gaps_handled(code: Code) -> set[str]:
     """The names whose gaps it tests or fills, and those that it may put in their place."""
     calls = [
-        (getattr(call.func, "attr", getattr(call.func, "id", None)), call)
-        for call in _calls_in(code.tree)
+        (getattr(c.func, "attr", getattr(c.func, "id", None)), c) for c in _calls_in(code.tree)
     ]
     handlers: list[ast.expr] = [call for name, call in calls if name in _GAP_FUNCTIONS]
     if not handlers:
@@ -124,7 +117,7 @@ def evaluate(
         result = function(*args, **kwargs)
         if getattr(function, "__name__", None) in _CASTS and np.asarray(result).dtype.kind in "iuf":
             for source in (getattr(function, "__self__", None), *args[:1]):
-                check_not_ticks(source)
+                transforms.check_not_ticks(source)
         return result
 
     names = {"__builtins__": {}, "_call_": call, "_real_": as_real, "_power_": _power}
@@ -203,8 +196,8 @@ def _function(name: str, caller: Mapping[str, Any]) -> Any:
     theirs = caller.get(name)
     if callable(theirs) and name not in ("C", "I"):
         return theirs
-    if name in INSTEAD:
-        raise ValueError(f"A formula has no `{name}()`. Use {INSTEAD[name]}.")
+    if name in transforms.INSTEAD:
+        raise ValueError(f"A formula has no `{name}()`. Use {transforms.INSTEAD[name]}.")
     if (found := BUILT_IN.get(name, getattr(builtins, name, None))) is None:
         raise ValueError(
             f"The formula calls `{name}()`, but there is no such function. Define it, or pass it "
@@ -220,7 +213,7 @@ def _member(reference: Reference, caller: Mapping[str, Any]) -> Any:
         return _ABSENT
     if reference.name in caller:
         return caller[reference.name]
-    for owner in (caller.get(root), MODULES.get(root)):
+    for owner in (caller.get(root), transforms.MODULES.get(root)):
         if isinstance(owner, ModuleType | type) and hasattr(owner, attributes[0]):
             return functools.reduce(getattr, attributes, owner)
     return _ABSENT

@@ -26,29 +26,17 @@ from jaxlogit._xp import Array, namespace
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False, eq=False)
 class FitStatistics:
-    """Measures of fit, for the log-likelihood l, its null value l0, and k estimated terms.
+    """Measures of fit, for the log-likelihood l, its null value l0, and k estimated terms."""
 
-    Attributes:
-        log_likelihood: l, without Firth's penalty and without binomial coefficients.
-        deviance: twice the log-likelihood's shortfall from that of a perfect fit.
-        null_deviance: that of the model with only the intercept, if any, and the offset.
-        aic: `2 k - 2 l`.
-        binomial_aic: with the binomial coefficients of grouped rows in l, as R has it.
-        bic: `k log(n) - 2 l`, where n is the sum of the weights.
-        mcfadden_r2: `1 - l / l0`.
-        n_rows: how many have positive weight.
-        n_terms: k.
-    """
-
-    log_likelihood: Array
-    deviance: Array
-    null_deviance: Array
-    aic: Array
-    binomial_aic: Array
-    bic: Array
-    mcfadden_r2: Array
-    n_rows: Array
-    n_terms: Array
+    log_likelihood: Array  # l, without Firth's penalty and without binomial coefficients
+    deviance: Array  # twice its shortfall from that of a perfect fit
+    null_deviance: Array  # of the model with only the intercept, if any, and the offset
+    aic: Array  # 2 k - 2 l
+    binomial_aic: Array  # with the binomial coefficients of grouped rows in l, as R has it
+    bic: Array  # k log(n) - 2 l, where n is the sum of the weights
+    mcfadden_r2: Array  # 1 - l / l0
+    n_rows: Array  # of positive weight
+    n_terms: Array  # k
 
     def __repr__(self) -> str:
         plain = not is_traced(self) and getattr(self.aic, "shape", None) == ()

@@ -43,10 +43,8 @@ class ChiSquaredTest(NamedTuple):
     def __repr__(self) -> str:
         if is_traced(self) or getattr(self.statistic, "shape", None) != ():
             return f"ChiSquaredTest(statistic={self.statistic!r}, df={self.df!r})"
-        return (
-            f"ChiSquaredTest(statistic={float(self.statistic):.6g}, df={int(self.df)}, "
-            f"p_value={p_text(self.log10_p, digits=4)})"
-        )
+        statistic, df, p = float(self.statistic), int(self.df), p_text(self.log10_p, digits=4)
+        return f"ChiSquaredTest(statistic={statistic:.6g}, df={df}, p_value={p})"
 
 
 def special(array: Array) -> Any:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -70,20 +70,14 @@ REASONS = {
 }
 
 
-class _Job(NamedTuple):
-    task: Task
-    options: Options
-    settings: tuple[Hashable, ...]
-
-
 def data_of(fit: Fit, X: Any, y: Any, weights: Any, offset: Any, also: Any = ()) -> Data:
     """Convert the data, and refuse whatever is plainly unfit for inference."""
     if not isinstance(fit, Fit):
         raise TypeError(f"fit must be the result of `jl.fit`, not a {type(fit).__name__}.")
     if np.ndim(fit.status):
         raise ValueError("fit is a batch. Pass one member, such as `fit[0]`, or use `jax.vmap`.")
-    if not is_traced(fit):
-        _raise_unless_sound(fit_verdict(jax.device_get(fit)))
+    if not is_traced(fit) and (verdict := int(fit_verdict(jax.device_get(fit)))) != Verdict.SOUND:
+        raise ValueError(REASONS[Verdict(verdict)])
     n_classes = fit.model.n_classes
     X = select_columns(X, fit.names)
     data = as_data(X, y, weights, offset, n_classes=n_classes, also=(fit, also), numpy_rows=True)
@@ -97,46 +91,43 @@ def data_of(fit: Fit, X: Any, y: Any, weights: Any, offset: Any, also: Any = ())
         )
     if is_sparse(data.X) and is_tracing():
         raise ValueError("A sparse X cannot be used under jit or vmap. Pass `X.toarray()`.")
-    return data
+    return data._replace(names=fit.names or data.names)
 
 
 def run(task: Task, fit: Fit, data: Data, *arrays: Any, settings: tuple[Hashable, ...] = ()) -> Any:
     """Concrete data is summed in float64, and raises errors. A trace gives NaN instead."""
-    inputs, options = make_request(
-        data, as_penalties(data), Settings(fit.has_intercept, fit.model.n_classes, fit.firth)
-    )
-    job = _Job(task, options, settings)
+    model = Settings(fit.has_intercept, fit.model.n_classes, fit.firth)
+    inputs, options = make_request(data, as_penalties(data), model)
     if is_tracing():
-        return _run_traced(job, inputs, fit, arrays)[0]
+        return _run_traced(task, settings, options, inputs, fit, arrays)[0]
     if stays_on_device(inputs, options):
         with jax.enable_x64(True):
-            result, verdict = _run_traced(job, inputs.in_float64(), fit, arrays)
+            result, verdict = _run_traced(task, settings, options, inputs.in_float64(), fit, arrays)
     else:
         with host_problem(to_host(inputs), options) as problem:
-            result, verdict = _evaluate(
-                job, problem.in_float64(), *jax.tree.map(np.asarray, (fit, arrays))
-            )
+            fit, arrays = jax.tree.map(np.asarray, (fit, arrays))
+            result, verdict = _evaluate(task, problem.in_float64(), fit, *arrays, *settings)
         result = deliver(result, data)
     if int(verdict) != Verdict.SOUND:
         check_values(data, fit.model)
-        _raise_unless_sound(verdict)
+        raise ValueError(REASONS[Verdict(int(verdict))])
     return result
 
 
-def _evaluate(job: _Job, problem: Problem, fit: Fit, arrays: tuple[Any, ...]) -> tuple[Any, Array]:
-    result, information = job.task(problem, information_at(problem, fit), *arrays, *job.settings)
+def _evaluate(task: Task, problem: Problem, fit: Fit, *arguments: Any) -> tuple[Any, Array]:
+    result, information = task(problem, information_at(problem, fit), *arguments)
     xp, sound = problem.rows.xp, information.verdict == Verdict.SOUND
-    return jax.tree.map(
-        lambda array: xp.where(sound, array, np.nan).astype(job.options.dtype)[()], result
-    ), information.verdict
+    dtype = problem.options.dtype
+    result = jax.tree.map(lambda array: xp.where(sound, array, np.nan).astype(dtype)[()], result)
+    return result, information.verdict
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=(0, 1, 2))
 @per_device
-def _run_traced(job: _Job, *arguments: Any) -> tuple[Any, Array]:
+def _run_traced(task: Task, settings: tuple, options: Options, *arguments: Any) -> Any:
     @with_solver_settings
     def evaluate(inputs: Inputs, fit: Fit, arrays: tuple[Any, ...], members: int = 1) -> Any:
-        return _evaluate(job, on_device(inputs, job.options, members), fit, arrays)
+        return _evaluate(task, on_device(inputs, options, members), fit, *arrays, *settings)
 
     one = custom_vmap(lambda *arguments: evaluate(*arguments))
 
@@ -148,8 +139,3 @@ def _run_traced(job: _Job, *arguments: Any) -> tuple[Any, Array]:
         return results, jax.tree.map(lambda _: True, results)
 
     return one(*arguments)
-
-
-def _raise_unless_sound(verdict: Array) -> None:
-    if int(verdict) != Verdict.SOUND:
-        raise ValueError(REASONS[Verdict(int(verdict))])

@@ -4,22 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit._inference import sandwich
 from jaxlogit._inference.driver import data_of, run
 from jaxlogit._inference.information import Information, Verdict
-from jaxlogit._inference.result import Inference, term_names
-from jaxlogit._inference.sandwich import (
-    LEVERAGE_POWERS,
-    cluster_codes,
-    clustered_middle,
-    robust_middle,
-)
+from jaxlogit._inference.result import Inference
 from jaxlogit._inference.weights import SANDWICH, are_not_counts, has_fractions
 from jaxlogit._input import check_aligned
 from jaxlogit._problem import Problem
 from jaxlogit._result import Fit
+from jaxlogit._text import term_names
 from jaxlogit._xp import Array, branch, namespace
 
-_KINDS = ("model", *LEVERAGE_POWERS, "cluster")
+_KINDS = ("model", *sandwich.LEVERAGE_POWERS, "cluster")
 
 
 def infer(
@@ -34,22 +30,14 @@ def infer(
 ) -> Inference:
     """Standard errors, z, p-values and intervals, for a fit and the data that it was made on.
 
-    With H the Fisher information and `s_i = w_i (y_i - p_i) x_i`, the covariance is `inv(H)` for
-    "model", and otherwise `inv(H) @ M @ inv(H)`, where M is:
-
-    - "HC0": the sum of `outer(s_i, s_i)`. "HC1" multiplies it by `n / (n - k)`, for k terms.
-    - "HC2", "HC3": as HC0, with each row's part divided by `1 - leverage` or by its square.
-    - "cluster": as HC0 for each cluster's total score, times `G / (G - 1)`, for G clusters.
-
-    A weight counts as copies of its row in H. In M a row is one unit, and n and G leave out rows
-    of zero weight. Under `jit` and `vmap`, whatever would be an error about values gives NaN.
+    Under `jit` and `vmap`, whatever would be an error about values gives NaN.
 
     Args:
         fit: one unpenalised fit: binary, Firth or multinomial.
         X, y, weights, offset: as they were passed to `fit`. A frame's columns are found by name.
-        cov: "model", "HC0", "HC1", "HC2", "HC3" or "cluster". The default is "cluster" if there
-            are clusters; "HC0" if some weight is not a whole number, and so cannot be a count; and
-            otherwise "model". The result's `kind` says which.
+        cov: "model" for the inverse of the Fisher information, or a sandwich: "HC0", "HC1", "HC2",
+            "HC3" or "cluster", as docs/inference.md defines them. The default is "cluster" if there
+            are clusters; "HC0" if some weight is not a whole number; and otherwise "model".
         clusters: (n,), labels of any kind and in any order.
 
     Raises:
@@ -60,16 +48,16 @@ def infer(
     check_covariance(cov, clusters is not None)
     if cov is None and (clusters is not None or weights is None):
         cov = default_covariance(clusters is not None, None)
-    if multinomial and cov and LEVERAGE_POWERS.get(cov):
+    if multinomial and cov and sandwich.LEVERAGE_POWERS.get(cov):
         raise ValueError(
             f"cov={cov!r} needs one leverage for each row, which a multinomial model lacks. "
             "Use 'HC0', 'HC1' or 'cluster'."
         )
-    codes, size = (None, 0) if clusters is None else cluster_codes(clusters, len(data.y))
+    codes, size = (None, 0) if clusters is None else sandwich.cluster_codes(clusters, len(data.y))
     check_aligned(X=X, y=y, clusters=clusters)
-    estimate, root, sandwich = run(_covariance, fit, data, fit, codes, settings=(size, cov))
-    names = term_names(fit.names or data.names, data.X.shape[1])
-    return Inference(estimate, root, names, cov, multinomial, sandwich)
+    estimate, root, robust = run(_covariance, fit, data, fit, codes, settings=(size, cov))
+    names = term_names(data.names, data.X.shape[1])
+    return Inference(estimate, root, names, cov, multinomial, robust)
 
 
 def default_covariance(has_clusters: bool, weights: np.ndarray | None) -> str:
@@ -108,27 +96,24 @@ def _covariance(
         if kind == "model":
             return basis * xp.sqrt(objective.unit), information.verdict
         if kind == "cluster":
-            middle, judged = clustered_middle(information, codes, size)
+            middle, judged = sandwich.clustered_middle(information, codes, size)
         else:
-            middle, judged = robust_middle(information, kind)
+            middle, judged = sandwich.robust_middle(information, kind)
         middle = xp.where(judged.verdict == Verdict.SOUND, middle, 0)
         return basis @ _square_root(middle), judged.verdict
 
     if kind is None:
-        sandwich = are_not_counts(information)
-        root, verdict = branch(sandwich, lambda: root_for(SANDWICH), lambda: root_for("model"))
+        robust = are_not_counts(information)
+        root, verdict = branch(robust, lambda: root_for(SANDWICH), lambda: root_for("model"))
     else:
-        sandwich, (root, verdict) = None, root_for(kind)
+        robust, (root, verdict) = None, root_for(kind)
     information = information._replace(verdict=verdict)
     estimate, estimated = fit.params.theta, objective.identified.reshape(objective.shape)
     if fit.model.shift_invariant:
         information = information.unless(~objective.present[0], Verdict.NO_REFERENCE_CLASS)
         estimate, estimated, root = estimate[1:] - estimate[0], estimated[1:], root[1:]
-    estimate, root = (
-        xp.where(estimated, estimate, np.nan),
-        xp.where(estimated[..., None], root, np.nan),
-    )
-    return (estimate, root, sandwich), information
+    root = xp.where(estimated[..., None], root, np.nan)
+    return (xp.where(estimated, estimate, np.nan), root, robust), information
 
 
 def _square_root(matrix: Array) -> Array:

@@ -11,11 +11,12 @@ import numpy as np
 from jaxlogit._inference.distributions import critical_value
 from jaxlogit._inference.driver import data_of
 from jaxlogit._inference.information import Information
-from jaxlogit._inference.result import term_names, term_positions
+from jaxlogit._inference.result import term_positions
 from jaxlogit._inference.surface import Surface, newton_step, run_on_host
 from jaxlogit._inference.weights import check_likelihood_cov, require_counts
 from jaxlogit._problem import Problem
 from jaxlogit._result import Fit
+from jaxlogit._text import term_names
 from jaxlogit._warn import warn
 from jaxlogit._xp import Array
 
@@ -46,7 +47,7 @@ def profile_intervals(
     check_likelihood_cov(cov)
     if fit.model.shape:
         raise ValueError("Profile intervals are for the binary model. Use `infer(...).conf_int()`.")
-    names = term_names(fit.names or data.names, data.X.shape[1])
+    names = term_names(data.names, data.X.shape[1])
     chosen = tuple(range(len(names)) if terms is None else term_positions(terms, names))
     return run_on_host("profile_intervals", _limits, fit, data, chosen, critical_value(level), cov)
 

@@ -1,6 +1,6 @@
 """Likelihood-ratio tests."""
 
-import dataclasses
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ from jaxlogit._designs.choose import as_design
 from jaxlogit._inference.distributions import ChiSquaredTest
 from jaxlogit._inference.driver import data_of, run
 from jaxlogit._inference.information import Information, Verdict
-from jaxlogit._inference.result import term_names, term_positions
+from jaxlogit._inference.result import term_positions
 from jaxlogit._inference.surface import Surface, run_on_host
 from jaxlogit._inference.weights import check_likelihood_cov, require_counts
 from jaxlogit._problem import Problem
 from jaxlogit._result import Fit
 from jaxlogit._solver.strategy import solve
 from jaxlogit._status import Status
+from jaxlogit._text import term_names
 from jaxlogit._warn import warn
 from jaxlogit._xp import Array
 
@@ -39,7 +40,7 @@ def likelihood_ratio_test(
     """
     data = data_of(fit, X, y, weights, offset)
     check_likelihood_cov(cov)
-    dropped = tuple(term_positions(terms, term_names(fit.names or data.names, data.X.shape[1])))
+    dropped = tuple(term_positions(terms, term_names(data.names, data.X.shape[1])))
     if fit.firth:
         what = "likelihood_ratio_test of a Firth fit"
         return run_on_host(what, _penalised_test, fit, data, dropped, cov)
@@ -67,9 +68,7 @@ def _refit(
     objective = information.objective
     kept = np.setdiff1d(np.arange(len(problem.penalty.l2)), np.array(dropped) - 1)
     intercept = problem.options.intercept and 0 not in dropped
-    options = dataclasses.replace(
-        problem.options, unpenalised_columns=range(len(kept)), intercept=intercept
-    )
+    options = replace(problem.options, unpenalised_columns=range(len(kept)), intercept=intercept)
     reduced = solve(problem.columns(kept)._replace(options=options))
 
     contrasts = objective.present.sum() - 1 if objective.family.shift_invariant else 1

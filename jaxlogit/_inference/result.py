@@ -1,23 +1,19 @@
 """The result of `infer`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlogit._inference.distributions import (
-    ChiSquaredTest,
-    interval,
-    two_sided_log10_p,
-    two_sided_p,
-)
+from jaxlogit._inference import distributions
+from jaxlogit._inference.distributions import ChiSquaredTest, interval
 from jaxlogit._inference.table import coefficient_cells
 from jaxlogit._inference.weights import SANDWICH, SANDWICH_NOTE
 from jaxlogit._input import as_array, is_traced
 from jaxlogit._input.names import by_column
-from jaxlogit._text import aligned
+from jaxlogit._text import aligned, listed
 from jaxlogit._xp import Array, namespace, with_solver_settings
 
 _SHOWN_TERMS = 40
@@ -31,19 +27,15 @@ class Inference:
     Vectors are (d + 1,), intercept first. For K classes they are (K - 1, d + 1), and hold contrasts
     with class 0. Terms that were not estimated are NaN: aliased columns, classes with no rows, and
     the intercept under `intercept=False`.
-
-    Attributes:
-        estimate: the coefficients.
-        root: the shape of `estimate`, and then one axis over which its products give `cov`.
-            Unlike `cov`, it keeps its accuracy when terms are nearly dependent.
-        names: of the d + 1 terms.
     """
 
     estimate: Array
+    # The shape of `estimate`, and then one axis over which its products give `cov`. Unlike `cov`,
+    # it keeps its accuracy when terms are nearly dependent.
     root: Array
-    names: tuple[str, ...] = field(metadata={"static": True})
-    _kind: str | None = field(metadata={"static": True})  # None if the weights decided
-    _multinomial: bool = field(metadata={"static": True})
+    names: tuple[str, ...] = jax.tree.static()  # of the d + 1 terms
+    _kind: str | None = jax.tree.static()  # None if the weights decided
+    _multinomial: bool = jax.tree.static()
     _sandwich: Array | None = None  # 1 where they decided for the sandwich
 
     @property
@@ -80,12 +72,12 @@ class Inference:
     @property
     def p_value(self) -> Array:
         """Two-sided, for the hypothesis that the term is 0. On the host it is always float64."""
-        return two_sided_p(self.z)
+        return distributions.two_sided_p(self.z)
 
     @property
     def log10_p(self) -> Array:
         """`log10(p_value)`, which stays finite where `p_value` underflows to 0."""
-        return two_sided_log10_p(self.z)
+        return distributions.two_sided_log10_p(self.z)
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Wald intervals: the shape of `estimate`, and then the lower and upper limits."""
@@ -166,24 +158,19 @@ def _length(vectors: Array) -> Array:
     return size.squeeze(-1) * xp.linalg.norm(vectors / xp.where(size > 0, size, 1), axis=-1)
 
 
-def term_names(columns: tuple[str, ...] | None, d: int) -> tuple[str, ...]:
-    return ("intercept", *(columns or (f"x{j}" for j in range(d))))
-
-
 def term_positions(terms: Any, names: Sequence[str]) -> list[int]:
     """Where these terms, given by name or position, lie among `names`."""
     positions = []
     for term in [terms] if isinstance(terms, str | int | np.integer) else terms:
-        if isinstance(term, str) and term in names:
-            positions.append(names.index(term))
-        elif (
-            isinstance(term, int | np.integer) and type(term) is not bool and 0 <= term < len(names)
-        ):
+        is_integer = isinstance(term, int | np.integer) and type(term) is not bool
+        if is_integer and 0 <= term < len(names):
             positions.append(int(term))
+        elif isinstance(term, str) and term in names:
+            positions.append(names.index(term))
         else:
             raise ValueError(
                 f"There is no term {term!r}. Pass positions from 0, the intercept, to "
-                f"{len(names) - 1}, or names: {', '.join(names[:10])}{', ...' * (len(names) > 10)}."
+                f"{len(names) - 1}, or names: {listed(names, 10)}."
             )
     if not positions:
         raise ValueError("terms is empty. Name at least one.")

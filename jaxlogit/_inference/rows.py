@@ -57,13 +57,9 @@ class Whitened(NamedTuple):
 
 def whiten(block: Block, frame: Frame) -> Whitened:
     predictor, (design, eta) = frame.predictor, frame.predictor.at(block, frame.theta)
-    residual = predictor.family.loss_and_residual(eta, block.y)[1]
-    return Whitened(
-        design.dense() @ frame.basis,
-        eta,
-        predictor.weighted(block, residual),
-        predictor.weighted(block, predictor.family.variance(eta)),
-    )
+    residual = predictor.weighted(block, predictor.family.loss_and_residual(eta, block.y)[1])
+    variance = predictor.weighted(block, predictor.family.variance(eta))
+    return Whitened(design.dense() @ frame.basis, eta, residual, variance)
 
 
 def host_blocks(data: Block, frame: Frame) -> Iterator[tuple[slice, Whitened]]:

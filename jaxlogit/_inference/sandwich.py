@@ -46,7 +46,7 @@ def clustered_middle(
     This is no sweep: every block would return a table with a line for each cluster.
     """
     data, frame = information.objective.rows.data, Frame.of(information)
-    total = _cluster_sums_on_device if is_jax(data.x) else _cluster_sums_on_host
+    total = _sums_on_device if is_jax(data.x) else _sums_on_host
     scores, occupied = total(data, frame, codes, size=size)
     count = occupied.sum(dtype=scores.dtype)
     middle = scores.T @ scores * (count / (count - 1))
@@ -54,16 +54,12 @@ def clustered_middle(
 
 
 @sums_over_rows
-def _cluster_sums_on_device(
-    data: Block, frame: Frame, codes: Array, *, size: int
-) -> tuple[Array, Array]:
+def _sums_on_device(data: Block, frame: Frame, codes: Array, *, size: int) -> tuple[Array, Array]:
     counts = jax.ops.segment_sum(data.counted().astype(np.int32), codes, size)
     return jax.ops.segment_sum(whiten(data, frame).scores, codes, size), counts > 0
 
 
-def _cluster_sums_on_host(
-    data: Block, frame: Frame, codes: Array, *, size: int
-) -> tuple[Array, Array]:
+def _sums_on_host(data: Block, frame: Frame, codes: Array, *, size: int) -> tuple[Array, Array]:
     scores = np.zeros((size, frame.basis.shape[-1]))
     for cut, rows in host_blocks(data, frame):
         present, local = np.unique(codes[cut], return_inverse=True)

@@ -37,7 +37,7 @@ class Points(NamedTuple):
     gradient: np.ndarray  # (B, k)
     hessian: np.ndarray  # (B, k, k); for Firth's objective, a positive definite stand-in
 
-    def take(self, members: np.ndarray) -> "Points":
+    def take(self, members: np.ndarray | slice) -> "Points":
         return Points._make(part[members] for part in self)
 
     def put(self, members: np.ndarray, points: "Points") -> None:
@@ -64,20 +64,14 @@ class Surface:
         )
         self.has_valleys = self.firth and leverage.max() > _HARMLESS_LEVERAGE
         self._counted = counted = data.counted()
-        self._z, self._eta, self._y = (
-            np.ascontiguousarray(z[counted].T),
-            eta[counted],
-            data.y[counted],
-        )
-        self._weights = data.row_weights()[counted]
+        self._z, self._eta = np.ascontiguousarray(z[counted].T), eta[counted]
+        self._y, self._weights = data.y[counted], data.row_weights()[counted]
         self._losses = BERNOULLI.loss_and_residual(self._eta, self._y)[0]
         self.noise = min(objective.eps * (self._weights @ self._losses), _MOST_NOISE)
 
         root = raw_basis(information)[:, self.estimated] * scale
-        self.estimate, self.se = (
-            objective.to_caller(information.theta),
-            np.linalg.norm(root, axis=1),
-        )
+        self.estimate = objective.to_caller(information.theta)
+        self.se = np.linalg.norm(root, axis=1)
         self.axes = root / np.where(self.estimated, self.se, 1)[:, None]
         self.null = self.coordinates((0 if data.offset is None else data.offset) - eta)
         # The estimate is the optimum only to within the fit's tolerance.
@@ -134,14 +128,13 @@ class Surface:
 
     def _at(self, positions: np.ndarray) -> Points:
         (count, k), n = positions.shape, len(self._y)
-        points = Points(
-            positions, np.full(count, -self._floor), np.zeros((count, k)), np.zeros((count, k, k))
-        )
+        value = np.full(count, -self._floor)
+        points = Points(positions, value, np.zeros((count, k)), np.zeros((count, k, k)))
         rows = max(_BLOCK_NUMBERS // max(k, 1), 1024)
         blocks = [slice(start, start + rows) for start in range(0, n, rows)]
         size = max(_BLOCK_NUMBERS // max(k * n, 1), 1)
         for start in range(0, count, size):
-            some = Points._make(part[start : start + size] for part in points)
+            some = points.take(slice(start, start + size))  # views
             self._add_likelihood(some, blocks)
             if self.firth:
                 self._add_penalty(some, blocks)

@@ -13,9 +13,6 @@ _MESSAGE_BYTES = 1024
 @contextmanager
 def failing_together() -> Iterator[None]:
     """If the body fails on any process, raise on all. The body must not communicate."""
-    if jax.process_count() == 1:
-        yield
-        return
     try:
         yield
     except Exception as error:

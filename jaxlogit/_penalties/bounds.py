@@ -26,10 +26,8 @@ class Bounds(Penalty):
 
     def slopes(self, theta: Array) -> tuple[Array, Array]:
         xp = namespace(theta, self.lower)
-        zero = xp.zeros_like(theta)
-        return xp.where(theta <= self.lower, -np.inf, zero), xp.where(
-            theta >= self.upper, np.inf, zero
-        )
+        left = xp.where(theta <= self.lower, -np.inf, xp.zeros_like(theta))
+        return left, xp.where(theta >= self.upper, np.inf, xp.zeros_like(theta))
 
     def room(self, theta: Array) -> tuple[Array, Array]:
         xp = namespace(theta, self.lower)

@@ -67,9 +67,8 @@ class Penalties(NamedTuple):
         return self._replace(l2=namespace(self.l2).where(self.unpenalised, 0 * self.l2, 1), l1=None)
 
     def value(self, theta: Array) -> Array:
-        return sum(
-            (part.value(theta).sum() for part in self.linear), Ridge(self.l2).value(theta).sum()
-        )
+        ridge = Ridge(self.l2).value(theta).sum()
+        return sum((part.value(theta).sum() for part in self.linear), ridge)
 
     def from_information(self, *arguments: Any) -> tuple[Array, Array]:
         """The value and gradient of the part that is not convex. See `Firth`."""
@@ -79,16 +78,17 @@ class Penalties(NamedTuple):
         return 0 if self.firth is None else self.firth.of_information(information())
 
     def is_valid(self, family: Family) -> Array:
-        valid = self._fold(operator.and_, "is_valid", start=Ridge(self.l2).is_valid())
+        parts = Ridge(self.l2), *self.linear
+        valid = functools.reduce(operator.and_, [part.is_valid() for part in parts])
         if family.shift_invariant and self.linear:  # a shift of all classes would slip past a kink
             valid &= ~(self.unpenalised & self.kinks())
         return valid.all()
 
     def kinks(self) -> Array:
-        return self._fold(operator.or_, "kinks", start=self.l2 < -np.inf)
+        return functools.reduce(operator.or_, [p.kinks() for p in self.linear], self.l2 < -np.inf)
 
     def change(self, theta: Array, step: Array) -> Array:
-        return self._fold(operator.add, "change", theta, step, start=0 * step)
+        return sum((part.change(theta, step) for part in self.linear), 0 * step)
 
     def slopes(self, theta: Array) -> tuple[Array, Array]:
         first, *rest = [part.slopes(theta) for part in self.linear] or [(0 * theta,) * 2]
@@ -98,10 +98,9 @@ class Penalties(NamedTuple):
         return operator.lt(*self.slopes(theta))
 
     def room(self, theta: Array) -> tuple[Array, Array]:
-        xp, rooms = namespace(theta), [part.room(theta) for part in self.linear or [Penalty()]]
-        return functools.reduce(
-            lambda a, b: (xp.maximum(a[0], b[0]), xp.minimum(a[1], b[1])), rooms
-        )
+        downs, ups = zip(*(part.room(theta) for part in self.linear or [Penalty()]), strict=True)
+        xp = namespace(theta)
+        return functools.reduce(xp.maximum, downs), functools.reduce(xp.minimum, ups)
 
     def confine(self, theta: Array) -> Array:
         return functools.reduce(lambda theta, part: part.confine(theta), self.linear, theta)
@@ -110,8 +109,3 @@ class Penalties(NamedTuple):
         """(2, ...): the least and the greatest values that are allowed."""
         xp = namespace(like)
         return xp.stack([self.confine(xp.full_like(like, end)) for end in (-np.inf, np.inf)])
-
-    def _fold(self, combine: Any, method: str, *arguments: Array, start: Array) -> Array:
-        return functools.reduce(
-            combine, (getattr(p, method)(*arguments) for p in self.linear), start
-        )

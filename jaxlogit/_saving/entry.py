@@ -37,11 +37,7 @@ def load(path: str | os.PathLike[str], *, context: Mapping[str, Any] | None = No
     """Read what `save` wrote, with NumPy arrays. It unpickles nothing.
 
     A formula model has its tables and `predict`, but not the methods that need the fitted rows.
-
-    Args:
-        path: the file.
-        context: your own functions and objects that its formula uses, under the names that it
-            uses. Besides these, the formula can call only the built-in transforms.
+    Its formula can call only the built-in transforms, and your own functions in `context`.
     """
     try:
         header, arrays = archive.read(path)

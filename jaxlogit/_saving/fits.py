@@ -12,6 +12,7 @@ from jaxlogit._saving.archive import Arrays, Header, newer, require
 from jaxlogit._status import Status
 
 _MODELS: dict[str, Any] = {family.name: family.params for family in (Bernoulli, Softmax)}
+_FLAGS = ("has_intercept", "firth")
 _BY_FIT = ("status", "objective", "n_steps")
 _BY_COLUMN = ("aliased", "l1", "l2")
 
@@ -21,15 +22,10 @@ def store_fit(fit: Fit) -> tuple[Header, Arrays]:
         raise ValueError(
             "`save` cannot run under jit or vmap. Return the Fit, and save it outside."
         )
-    header = {
-        "model": fit.model.name,
-        "has_intercept": bool(fit.has_intercept),
-        "firth": bool(fit.firth),
-        "names": fit.names,
-    }
+    header = {"model": fit.model.name} | {name: bool(getattr(fit, name)) for name in _FLAGS}
     arrays = fit.params._asdict() | {name: getattr(fit, name) for name in _BY_FIT + _BY_COLUMN}
     arrays |= {} if fit.lower is None else {"lower": fit.lower, "upper": fit.upper}
-    return {"fit": header}, {name: np.asarray(array) for name, array in arrays.items()}
+    return {"fit": header | {"names": fit.names}}, {k: np.asarray(v) for k, v in arrays.items()}
 
 
 def restore_fit(header: Header, arrays: Arrays) -> Fit:
@@ -46,14 +42,10 @@ def restore_fit(header: Header, arrays: Arrays) -> Fit:
     require(np.isin(arrays["status"], list(Status)).all(), "status")
     require(arrays["aliased"].dtype == bool, "aliased")
     require(names is None or list(map(type, names)) == [str] * coef.shape[-1], "list of names")
-    require(type(found["has_intercept"]) is type(found["firth"]) is bool, "header")
+    require(all(type(found[name]) is bool for name in _FLAGS), "header")
     fields: dict[str, Any] = {name: arrays[name][()] for name in shapes}
     if not batch:
         fields["status"] = Status(int(fields["status"]))
-    return Fit(
-        kind(coef, arrays["intercept"][()]),
-        **fields,
-        has_intercept=found["has_intercept"],
-        firth=found["firth"],
-        names=None if names is None else tuple(names),
-    )
+    fields |= {name: found[name] for name in _FLAGS}
+    params = kind(coef, arrays["intercept"][()])
+    return Fit(params, **fields, names=None if names is None else tuple(names))

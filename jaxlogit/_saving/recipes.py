@@ -77,12 +77,9 @@ def _store_factor(code: Code, recipe: Recipe) -> Header:
             f"Cannot save the term {code.text}: a saved formula may not use {what}. Add the result "
             "to the frame as a column, or compute it in a function, and give that to `load`."
         )
-    states, levels = recipe.factors[code]
     source = {"code": code.text} if code.name is None else {"column": code.name}
-    return source | {
-        "states": store_value(code.text, states),
-        "levels": store_value(code.text, levels),
-    }
+    learnt = recipe.factors[code]._asdict()
+    return source | {name: store_value(code.text, value) for name, value in learnt.items()}
 
 
 def _restore_factor(
@@ -104,10 +101,8 @@ def _restore_factor(
 def _store_kind(kind: Kind) -> Any:
     if isinstance(kind, str):
         return kind
-    return {
-        "levels": store_value("a categorical", kind.categories.tolist()),
-        "ordered": kind.ordered,
-    }
+    levels = store_value("a categorical", kind.categories.tolist())
+    return {"levels": levels, "ordered": kind.ordered}
 
 
 def _restore_kind(kind: Any) -> Kind:

@@ -28,7 +28,7 @@ def progress(data: Block) -> Iterator[Callable[[Block], object]]:
 @contextmanager
 def progress_bar(total: int, **style: object) -> Iterator[Callable[[int], object]]:
     """Yield a function that any thread calls with the amount of work that it finishes."""
-    if not _is_watched():
+    if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
         yield lambda amount: None
         return
     lock = threading.Lock()
@@ -39,7 +39,3 @@ def progress_bar(total: int, **style: object) -> Iterator[Callable[[int], object
                 bar.update(amount)
 
         yield advance
-
-
-def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

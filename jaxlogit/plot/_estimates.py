@@ -10,16 +10,10 @@ from matplotlib.ticker import LogLocator
 from jaxlogit._experiments.bootstrap import Bootstrap
 from jaxlogit._experiments.cross_validation import CrossValidation
 from jaxlogit._experiments.path import Path
-from jaxlogit._inference.result import Inference, term_names, term_positions
-from jaxlogit.plot._canvas import (
-    GUIDE,
-    LEGEND_ENTRIES,
-    add_legend_above,
-    add_to_legend,
-    axes,
-    expect,
-    label_rows,
-)
+from jaxlogit._inference.result import Inference, term_positions
+from jaxlogit._text import by_class, term_names
+from jaxlogit.plot import _canvas as canvas
+from jaxlogit.plot._canvas import GUIDE, LEGEND_ENTRIES, axes, expect
 
 
 def coefficients(
@@ -47,12 +41,11 @@ def coefficients(
     else:
         names = term_names(result.fit.names, estimate.shape[-1] - 1)
         is_batch, classes = np.ndim(result.fit.status) > 0, "class {0}: "
+    is_softmax = estimate.ndim > 1
     if is_batch:
         raise ValueError("This result is a batch. Draw one member at a time.")
     chosen = term_positions((range(1, len(names)) or 0) if terms is None else terms, names)
-    prefixes = (
-        [classes.format(k, k + 1) for k in range(len(estimate))] if estimate.ndim > 1 else [""]
-    )
+    prefixes = [classes.format(k, k + 1) for k in range(len(estimate))] if is_softmax else [""]
     labels = [prefix + names[j] for prefix in prefixes for j in chosen]
     estimate, limits = estimate[..., chosen].ravel(), limits[..., chosen, :].reshape(-1, 2)
     missing = [np.isnan(estimate), np.isnan(limits).any(axis=1)]
@@ -67,7 +60,7 @@ def coefficients(
     ax.axvline(int(odds_ratios), **GUIDE)
     if odds_ratios:
         _use_ratio_scale(ax)
-    label_rows(ax, [label + note for label, note in zip(labels, notes, strict=True)])
+    canvas.label_rows(ax, [label + note for label, note in zip(labels, notes, strict=True)])
     what = "odds ratio" if odds_ratios else "coefficient"
     ax.set_xlabel(f"{what}, with {100 * level:g}% interval")
     return ax
@@ -93,9 +86,8 @@ def path(result: Path, *, cv: CrossValidation | None = None, ax: Axes | None = N
     result = jax.device_get(result)
     name, grid, order = _penalty_axis(result)
     coef = result.fits.coef[order]
-    names = term_names(result.fits.names, coef.shape[-1])[1:]
-    if n_classes := result.fits.model.n_classes:
-        names = tuple(f"class {k}: {column}" for k in range(n_classes) for column in names)
+    columns = term_names(result.fits.names, coef.shape[-1])[1:]
+    names = by_class(columns, result.fits.model.n_classes)
     coef = coef.reshape(len(grid), -1)
     sizes = np.nan_to_num(np.abs(coef)).max(axis=0)
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
@@ -110,7 +102,7 @@ def path(result: Path, *, cv: CrossValidation | None = None, ax: Axes | None = N
     _use_penalty_scale(ax, name, grid)
     if cv is not None:
         entries += _draw_held_out_losses(cv, ax.twinx(), color="black")
-    add_legend_above(ax, entries)
+    canvas.add_legend_above(ax, entries)
     return ax
 
 
@@ -120,7 +112,7 @@ def cross_validation(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
     name, grid, order = _penalty_axis(cv)
     ax = axes(ax)
     folds = ax.plot(grid, cv.fold_losses.T[order], color="0.75", linewidth=0.8)
-    add_to_legend(ax, [(folds[0], "each fold"), *_draw_held_out_losses(cv, ax)])
+    canvas.add_to_legend(ax, [(folds[0], "each fold"), *_draw_held_out_losses(cv, ax)])
     _use_penalty_scale(ax, name, grid)
     return ax
 

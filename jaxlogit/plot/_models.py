@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jaxlogit._inference.distributions import critical_value, interval
-from jaxlogit._inference.result import Inference, term_names
+from jaxlogit._inference.result import Inference
 from jaxlogit._input import Data, as_array, as_data, check_aligned, check_values, is_sparse
 from jaxlogit._input.model_input import as_params
 from jaxlogit._input.names import select_columns
@@ -19,6 +19,7 @@ from jaxlogit._params import AnyParams
 from jaxlogit._predict import predict_proba
 from jaxlogit._request import family_for
 from jaxlogit._result import Fit
+from jaxlogit._text import listed, term_names
 from jaxlogit._xp import is_jax
 from jaxlogit.model import logits, sigmoid
 from jaxlogit.plot._canvas import GUIDE, LEGEND_ENTRIES, PLAIN, add_to_legend, axes, expect
@@ -196,7 +197,7 @@ def _column(feature: Any, data: Data) -> tuple[int, str]:
         return int(feature), names[feature]
     raise ValueError(
         f"X has no column {feature!r}. Pass a position from 0 to {len(names) - 1}, or a name: "
-        f"{', '.join(names[:10])}{', ...' * (len(names) > 10)}."
+        f"{listed(names, 10)}."
     )
 
 

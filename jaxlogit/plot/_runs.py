@@ -1,6 +1,5 @@
 """Training runs and gradient checks."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,15 +9,8 @@ from matplotlib.axes import Axes
 from jaxlogit._compare import GradientComparison
 from jaxlogit._result import Fit
 from jaxlogit._training.loop import Training
-from jaxlogit.plot._canvas import (
-    GUIDE,
-    LEGEND_ENTRIES,
-    add_legend_above,
-    add_to_legend,
-    axes,
-    expect,
-    label_rows,
-)
+from jaxlogit.plot import _canvas as canvas
+from jaxlogit.plot._canvas import GUIDE, LEGEND_ENTRIES, axes, expect
 
 _MOST_ENTRIES = 25
 _MARKERS: dict[str, dict[str, Any]] = {
@@ -70,11 +62,11 @@ def losses(
     if best is not None:
         ax.set_yscale("log")
     ax.set(xlabel="step", ylabel="objective" if best is None else "objective above the optimum")
-    add_to_legend(ax, entries if labels is not None or len(curves) <= LEGEND_ENTRIES else [])
+    canvas.add_to_legend(ax, entries if labels is not None or len(curves) <= LEGEND_ENTRIES else [])
     return ax
 
 
-def _run_names(labels: Any, count: int) -> Sequence[str]:
+def _run_names(labels: Any, count: int) -> list[str]:
     if labels is None:
         return [f"run {i}" for i in range(count)] if count > 1 else [""]
     given = jax.device_get(labels)
@@ -106,8 +98,8 @@ def gradients(comparison: GradientComparison, *, ax: Axes | None = None) -> Axes
             verdict = "agrees" if errors[method].max() <= 1 else "DISAGREES"
             entries.append((marks, f"{method}: {verdict}"))
     ax.axvline(0, **GUIDE)
-    label_rows(ax, [comparison.names[j] for j in shown])
+    canvas.label_rows(ax, [comparison.names[j] for j in shown])
     part = f" ({len(shown)} of {len(worst)} entries)" * (len(shown) < len(worst))
     ax.set_xlabel(f"gradient of the negative log-likelihood{part}")
-    add_legend_above(ax, entries)
+    canvas.add_legend_above(ax, entries)
     return ax

@@ -11,17 +11,8 @@ from sklearn.metrics import get_scorer_names
 from jaxlogit._experiments.grids import check_grid_length
 from jaxlogit._xp import Array
 
-_SOLVERS = (
-    "auto",
-    "lbfgs",
-    "liblinear",
-    "newton-cd",
-    "newton-cd-gram",
-    "newton-cg",
-    "newton-cholesky",
-    "sag",
-    "saga",
-)
+_NEWTON_SOLVERS = ("newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky")
+_SOLVERS = ("auto", "lbfgs", "liblinear", *_NEWTON_SOLVERS, "sag", "saga")
 
 
 class _Rule(NamedTuple):

@@ -15,11 +15,7 @@ from jaxlogit.sklearn._task import Task
 
 
 def score_fold(
-    scoring: Any,
-    models: list[LogisticRegression],
-    task: Task,
-    test: Array,
-    metadata: dict[str, Any],
+    scoring: Any, models: list[LogisticRegression], task: Task, test: Array, metadata: dict
 ) -> list[float]:
     """A score for each model, or NaN if no held-out row has weight. `metadata` is for all rows."""
     n = len(task.labels)

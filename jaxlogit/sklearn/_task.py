@@ -16,13 +16,13 @@ from jaxlogit._input import working_dtype
 from jaxlogit._request import family_for
 from jaxlogit._route.plan import is_small
 from jaxlogit._status import ConvergenceError, SeparationError, TooManyUnpenalisedError
+from jaxlogit._text import listed
 from jaxlogit._warn import warn
 from jaxlogit._xp import Array
 
 _DEFAULT_TOL = 1e-4
 _LEAST_STANDARD_ERRORS = 1e-8
 _ALPHA_UNDER_SEPARATION = 1e-6
-_MOST_NAMED_COLUMNS = 10
 _ABSENT_LOGIT = -37.0  # its probability is below float64's eps, at which `log_loss` clips
 
 type Fold = tuple[Array, Array]  # the rows to train on, and those to hold out
@@ -96,9 +96,7 @@ def solve_folds(
 
     # `cross_validate` shares work between fits, and takes those that are sure of an optimum.
     points = np.flatnonzero(alphas > 0)
-    splits = {
-        index: split for index, fold in enumerate(folds) if (split := _scorable_split(task, fold))
-    }
+    splits = {f: split for f, fold in enumerate(folds) if (split := _scorable_split(task, fold))}
     if splits and len(points):
         classes, block = task.fitted_classes(), np.ix_(list(splits), points)
         with contextlib.suppress(ConvergenceError):
@@ -174,10 +172,8 @@ def _certain(task: Task, classes: Array) -> Array:
 
 def _separation_warning(columns: tuple[int, ...]) -> str:
     """Without columns, `fit` refused to look for them."""
-    more = len(columns) - _MOST_NAMED_COLUMNS
-    named = f"{list(columns[:_MOST_NAMED_COLUMNS])}{f' and {more} more' if more > 0 else ''}"
     cause = (
-        f"Columns {named} separate the classes, so"
+        f"Columns {listed(columns, 10)} separate the classes, so"
         if columns
         else "X has too many columns to check whether they separate the classes. If they do,"
     )
