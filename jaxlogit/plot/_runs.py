@@ -22,11 +22,7 @@ _MARKERS: dict[str, dict[str, Any]] = {
 
 
 def losses(
-    run: Training,
-    *,
-    labels: Any = None,
-    optimum: Fit | float | None = None,
-    ax: Axes | None = None,
+    run: Training, *, labels: Any = None, optimum: Fit | float | None = None, ax: Axes | None = None
 ) -> Axes:
     """The objective at each step of one run, or of a batch of runs from `vmap`.
 
