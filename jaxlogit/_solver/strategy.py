@@ -39,6 +39,7 @@ from jaxlogit._xp import Array, if_needed, is_jax
 
 _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
+_UNPENALISED_STEPS = 45  # on two Hessians. A fit that needs more is probably separated
 _EXACT_STEPS = 1000
 _LAST_RESORT_STEPS = 5000
 _UNDECIDED = -1  # whether an optimum exists. It ends as NOT_CONVERGED, with no further stage
@@ -143,6 +144,9 @@ def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:
     if not problem.penalty.smooth and plan.method in (Method.DIAGONAL, Method.NEWTON):
         budget *= _KINK_EFFORT
     budget = min(budget, factored_patience(problem, plan))
+    plain = problem.penalty.smooth and problem.penalty.convex and plan.method is Method.FULL
+    if plain and is_host(problem) and problem.penalty.unpenalised.all():
+        budget = min(budget, _UNPENALISED_STEPS)
     hopeful = objective.status == RUNNING
     if plan.method in (Method.DIAGONAL, Method.KRONECKER) and not (plan.needs_hessian or newton):
         hopeful &= ~problem.penalty.unpenalised.any()  # these see neither dependence nor separation
@@ -187,11 +191,13 @@ def _try_suspects(problem: Problem, last: Solution) -> Solution:
         last = last._replace(aliased=spread(aliased), n_steps=last.n_steps + spent)
     if last.status != Status.NOT_CONVERGED or not problem.penalty.convex:
         return last
-    theta, direction = objective.from_caller(last.theta[..., np.r_[0, columns + 1]]), None
+    theta = objective.from_caller(last.theta[..., np.r_[0, columns + 1]])
     if plan.levels:
         direction = suspects.separation_of_levels(objective, plan.target, theta, plan.levels)
     elif size := hard_rows(part):
         direction = suspects.separation_on_hard_rows(objective, plan.target, theta, size)
+    else:
+        direction = suspects.separation_by_iterate(objective, theta)
     return last if direction is None else separated(_column_shares(objective, direction))
 
 

@@ -180,7 +180,16 @@ def separation_of_levels(
 
     if propose(objective.null).status != RUNNING:  # dependent columns could separate by rounding
         return None
-    step = propose(theta).step
+    return _tested(objective, theta, propose(theta).step)
+
+
+def separation_by_iterate(objective: Objective, theta: Array) -> Array | None:
+    """`theta` itself, if it puts every row clearly on its label's side."""
+    margins = objective.rows.map(_margins, objective.predictor, theta.reshape(objective.shape))
+    return _tested(objective, theta, 0 * theta) if np.concatenate(margins).min() > 1 else None
+
+
+def _tested(objective: Objective, theta: Array, step: Array) -> Array | None:
     robust, scale = recentred(objective)
     theta, step = (robust.from_caller(objective.to_caller(vector)) for vector in (theta, step))
     tested = examine(robust, theta, step, scale)

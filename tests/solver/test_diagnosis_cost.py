@@ -100,6 +100,13 @@ def test_complete_separation(sweeps):
     assert jl.fit(X, y).converged
 
 
+def test_complete_separation_with_few_rows_a_column(sweeps):
+    X = np.random.default_rng(0).standard_normal((600, 250))
+    assert len(blamed(X, X.sum(axis=1) > 0)) > 200
+    assert not sweeps["whitened_sums", 600]
+    assert 0 < sweeps["gradient", 600] < 60
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_factor_is_absorbed(sweeps, first):
     X, y, level = factor()
