@@ -58,7 +58,10 @@ class Dense(Design):
         return self.x if self.shift is None else self.x - self.shift
 
     def _by_columns(self, coef: Array) -> Array:
-        return _product(coef, self.x.T)
+        if isinstance(self.x, np.ndarray):
+            return _product(coef, self.x.T)
+        # Given `x.T` and one vector, XLA's CPU code would copy X, and again for the derivative.
+        return jnp.inner(coef, self.x, precision=lax.Precision.HIGHEST)
 
     def _by_rows(self, values: Array) -> Array:
         return _product(values, self.x)
