@@ -1,17 +1,20 @@
 """Find the first bad value in concrete data, and say what to do about it."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import prod
 
+import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxlogit._families.protocol import Family
 from jaxlogit._input.arrays import first_true, locate
 from jaxlogit._input.data import Data
 from jaxlogit._input.frames import is_sparse
 from jaxlogit._input.processes import share_text
-from jaxlogit._xp import Array, is_jax
+from jaxlogit._route.machine import is_accelerated
+from jaxlogit._xp import Array, is_jax, namespace
 
 _BLOCK_ENTRIES = 2**20
 
@@ -28,7 +31,7 @@ def check_values(data: Data, family: Family, *, whole: bool = True) -> None:
     _check_labels(data.y, family)
     if data.weights is not None:
         check_finite("weights", data.weights)
-        if found := _find(data.weights, lambda block: block < 0):
+        if found := _find(data.weights, Partial(_is_negative)):
             raise ValueError(
                 f"{locate('weights', found[0])} is {found[1]:g}. "
                 "Weights must not be negative; use 0 to leave a row out."
@@ -41,7 +44,7 @@ def check_values(data: Data, family: Family, *, whole: bool = True) -> None:
 
 def check_finite(name: str, array: Array, columns: tuple[str, ...] | None = None) -> None:
     """Raise a `ValueError` at the first NaN or inf."""
-    if found := _find(array, lambda block: ~np.isfinite(block)):
+    if found := _find(array, Partial(_is_not_finite)):
         index, value = found
         problem = (
             "is NaN or missing. Drop those rows, or fill in the values."
@@ -53,7 +56,7 @@ def check_finite(name: str, array: Array, columns: tuple[str, ...] | None = None
 
 def _check_labels(y: Array, family: Family) -> None:
     n_classes = family.n_classes
-    if found := _find(y, lambda block: ~family.is_label(block)):
+    if found := _find(y, Partial(_is_no_label, family)):
         index, value = found
         rule = "be in [0, 1]" if n_classes is None else f"be integers from 0 to {n_classes - 1}"
         remedy = _label_remedy(y, n_classes)
@@ -78,7 +81,19 @@ def _label_remedy(y: Array, n_classes: int | None) -> str:
     )
 
 
-def _find(array: Array, is_bad: Callable[[np.ndarray], np.ndarray]) -> tuple[Index, float] | None:
+def _is_negative(block: Array) -> Array:
+    return block < 0
+
+
+def _is_not_finite(block: Array) -> Array:
+    return ~namespace(block).isfinite(block)
+
+
+def _is_no_label(family: Family, block: Array) -> Array:
+    return ~family.is_label(block)
+
+
+def _find(array: Array, is_bad: Partial) -> tuple[Index, float] | None:
     """The position and value of the first bad entry."""
     if is_sparse(array):
         if (found := _find(array.data[: array.nnz], is_bad)) is None:
@@ -93,10 +108,8 @@ def _find(array: Array, is_bad: Callable[[np.ndarray], np.ndarray]) -> tuple[Ind
     return found
 
 
-def _find_locally(
-    array: Array, is_bad: Callable[[np.ndarray], np.ndarray]
-) -> tuple[Index, float] | None:
-    for origin, block in _blocks(array):
+def _find_locally(array: Array, is_bad: Partial) -> tuple[Index, float] | None:
+    for origin, block in _blocks(array, is_bad):
         bad = is_bad(block)
         if bad.any():
             index = first_true(bad)
@@ -104,13 +117,26 @@ def _find_locally(
     return None
 
 
-def _blocks(array: Array) -> Iterator[tuple[Index, np.ndarray]]:
-    """This process's rows in order, a few at a time, each block with its position."""
+def _blocks(array: Array, is_bad: Partial) -> Iterator[tuple[Index, np.ndarray]]:
+    """This process's rows in order, a few at a time, each block with its position.
+
+    A GPU searches its own rows, and sends only the first that is bad.
+    """
     pieces = {(0,) * array.ndim: array}
     if is_jax(array):
         shards = array.addressable_shards
         pieces = {tuple(axis.start or 0 for axis in shard.index): shard.data for shard in shards}
     rows = max(1, _BLOCK_ENTRIES // max(1, prod(array.shape[1:])))
     for origin, piece in sorted(pieces.items()):
-        for start in range(0, len(piece), rows):
-            yield (origin[0] + start, *origin[1:]), np.asarray(piece[start : start + rows])
+        starts, size = range(0, len(piece), rows), rows
+        if is_jax(piece) and piece.size > _BLOCK_ENTRIES and is_accelerated(piece):
+            found, first = map(int, _first_bad_row(piece, is_bad))
+            starts, size = range(first, first + found), 1
+        for start in starts:
+            yield (origin[0] + start, *origin[1:]), np.asarray(piece[start : start + size])
+
+
+@jax.jit
+def _first_bad_row(piece: Array, is_bad: Partial) -> tuple[Array, Array]:
+    bad = is_bad(piece).any(axis=tuple(range(1, piece.ndim)))
+    return bad.any(), bad.argmax()
