@@ -21,6 +21,10 @@ class Design:
             intercept = intercept - (coef @ self.shift)[..., None]
         return self._by_columns(coef.astype(dtype)) + intercept.astype(dtype)
 
+    def times_each(self, *thetas: Array) -> Any:
+        """`times`, for several of one shape. A design may share its reads among them."""
+        return [self.times(theta) for theta in thetas]
+
     def project(self, values: Array) -> Array:
         """`values @ Z`."""
         total, product = values.sum(axis=-1, keepdims=True), self._by_rows(values)

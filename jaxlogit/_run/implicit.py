@@ -5,6 +5,7 @@ free to move. The rule calls the function that it differentiates, and the Hessia
 applied by autodiff. That is what makes second derivatives right as well.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -13,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jax.custom_derivatives import SymbolicZero
 from jax.scipy.sparse.linalg import cg
 
 from jaxlogit import model
-from jaxlogit._designs.dense import Dense
+from jaxlogit._designs.choose import centred_whole
+from jaxlogit._designs.in_place import is_near_zero
 from jaxlogit._limits import holds_hessian
 from jaxlogit._penalties.combined import Penalties
 from jaxlogit._problem import Inputs, Options, Solution
@@ -27,6 +28,7 @@ from jaxlogit._solver.linalg import inverse_factor
 from jaxlogit._solver.objective import Objective, build_objective
 from jaxlogit._solver.rank import recentred
 from jaxlogit._status import Status
+from jaxlogit._tangents import jvp_of_moving, moving
 from jaxlogit._xp import Array, with_solver_settings
 
 type Linear = Callable[[Array], Array]
@@ -52,26 +54,18 @@ def _solve_jvp(
     def score(theta: Array, inputs: Inputs) -> Array:
         return jnp.where(objective.identified, jax.grad(value)(theta, inputs), 0)
 
-    # Only what moves: a tangent of zeros for X would cost as much as X.
-    leaves, structure = jax.tree.flatten(inputs)
-    moves = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
+    def at_moved(inputs: Inputs) -> tuple[Array, Array, Array]:
+        walls = _penalty(objective, inputs).confine(theta)
+        return value(theta, inputs), score(theta, inputs), walls
 
-    def at_moved(moving: dict[int, Array]) -> tuple[Array, Array, Array]:
-        inputs = jax.tree.unflatten(structure, [moving.get(i, x) for i, x in enumerate(leaves)])
-        return (
-            value(theta, inputs),
-            score(theta, inputs),
-            _penalty(objective, inputs).confine(theta),
-        )
-
-    _, (d_value, d_score, d_walls) = jax.jvp(at_moved, ({i: leaves[i] for i in moves},), (moves,))
+    _, (d_value, d_score, d_walls) = jvp_of_moving(at_moved, inputs, tangents)
     _, hessian_times = jax.linearize(lambda theta: score(theta, inputs), theta)
     d_theta = -_solve_hessian(objective, lax.stop_gradient(theta), hessian_times, d_score)
     _, d_theta = jax.jvp(objective.to_caller, (theta,), (d_theta + d_walls,))
 
     # A term of its own, so that in reverse mode a failure's NaN reaches every input.
     spoil = jnp.where(solution.status == Status.CONVERGED, 0, np.nan).astype(theta.dtype)
-    spoil *= sum(move.sum() for move in moves.values())
+    spoil *= sum(move.sum() for move in moving(tangents).values())
     still = jax.tree.map(lambda leaf: np.zeros(leaf.shape, jax.dtypes.float0), solution)
     return solution, still._replace(
         theta=d_theta + spoil, objective=d_value + spoil, separating=0 * solution.separating
@@ -88,7 +82,9 @@ def _objective_at(inputs: Inputs, solution: Solution, options: Options) -> Objec
         offset=None,
     )
     rows = on_device(inputs._replace(data=shared), options).rows
-    predictor = recentred(objective.replace(rows=rows))[0].predictor
+    robust, scale = recentred(objective.replace(rows=rows))
+    near_zero = is_near_zero(robust.predictor.centre, scale[1:])
+    predictor = dataclasses.replace(robust.predictor, near_zero=near_zero)
     held = objective.spread(solution.aliased) | objective.penalty.at_kink(solution.theta.ravel())
     return objective.replace(predictor=predictor, free=objective.free & ~held)
 
@@ -111,7 +107,8 @@ def _penalty(objective: Objective, inputs: Inputs) -> Penalties:
 def _value(objective: Objective, theta: Array, inputs: Inputs) -> Array:
     """The caller's objective, from the model's own loss, which autodiff can follow to any order."""
     (x, y, weights, offset), predictor = inputs.data, objective.predictor
-    penalty, X = _penalty(objective, inputs), Dense(x - predictor.centre)
+    penalty, centre = _penalty(objective, inputs), predictor.centre
+    X = centred_whole(x, centre, predictor.near_zero, objective.rows.accelerated)
     theta = penalty.confine(theta)
     params = objective.family.params.from_theta(theta.reshape(objective.shape))
     if predictor.class_mask is not None:

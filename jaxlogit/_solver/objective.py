@@ -197,7 +197,7 @@ def build_objective(problem: Problem) -> Objective:
     return Objective(
         rows,
         options,
-        Predictor(family, centre, class_mask, unit, centre_rows),
+        Predictor(family, centre, class_mask, unit, centre_rows).planned_for(rows),
         unit,
         free=free.ravel(),
         present=present,

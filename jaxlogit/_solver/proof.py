@@ -218,7 +218,7 @@ def gradient_rounding(objective: Objective, point: Point, curvature: Array) -> A
     xp, predictor = objective.xp, objective.predictor
     if not predictor.centre_rows:
         mass = xp.repeat(curvature[:: objective.shape[-1]], objective.shape[-1])
-        curvature = curvature + mass * objective.spread(predictor.centre) ** 2
+        curvature = curvature + mass * objective.spread(predictor.uncentred) ** 2
     scale = len(objective.rows.data.y) * xp.minimum(abs(point.value), 1)
     return objective.eps * xp.sqrt(scale) * xp.sqrt(curvature) * objective.free
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlogit._route.machine import GPU_BLOCK, TRACED_CPU_BLOCK
+from jaxlogit._route import machine
 from jaxlogit._storage.protocol import (
     Block,
     Reduction,
@@ -38,7 +38,7 @@ class DeviceStorage:
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
         n = len(self.data.y)
-        size = even_block_size(n, self._most_rows(width))
+        size = self._block_rows(width)
         if size == n:
             return reduction(self.data, *args)
 
@@ -65,14 +65,22 @@ class DeviceStorage:
     def in_float64(self) -> "DeviceStorage":
         return dataclasses.replace(self, data=self.data.in_float64())
 
-    def _most_rows(self, width: int) -> int:
-        x = self.data.x
+    def _block_rows(self, width: int) -> int:
+        x, dtype = self.data.x, self.data.y.dtype
         if not self.accelerated:
-            most = TRACED_CPU_BLOCK // max(x.shape[1], width, self.members)
-            return max(most, _LEAST_ROWS, min(width, 2048))
-        if x.dtype != self.data.y.dtype:
-            width = max(width, x.shape[1])
-        return max(GPU_BLOCK // (width * self.members), _LEAST_ROWS)
+            most = machine.TRACED_CPU_BLOCK // max(x.shape[1], width, self.members)
+            return even_block_size(len(self.data.y), max(most, _LEAST_ROWS, min(width, 2048)))
+        # A block is a copy, so X is read whole while the temporaries are small beside it.
+        numbers = width * self.members
+        if x.dtype == dtype and len(x) * numbers <= max(machine.GPU_BLOCK, x.size // 6):
+            return len(x)
+        return gpu_block_rows(len(x), max(numbers, x.shape[1]), dtype)
+
+
+def gpu_block_rows(n: int, width: int, dtype: np.dtype) -> int:
+    """A round number, because XLA cannot share out a sum over an odd number of rows."""
+    most = machine.GPU_BLOCK * 4 // dtype.itemsize // max(width, 1)
+    return min(_LEAST_ROWS * even_block_size(-(-n // _LEAST_ROWS), most // _LEAST_ROWS), n)
 
 
 def fold_blocks(totals: Any, n_blocks: Array) -> Totals:
@@ -95,4 +103,6 @@ def device_storage(data: Block, accelerated: bool, members: int = 1) -> Storage:
     """For these JAX arrays, on one device or many."""
     local = functools.partial(DeviceStorage, accelerated=accelerated, members=members)
     sharding = row_sharding(data.x) if is_jax(data.x) else None
-    return local(data) if sharding is None else ShardedStorage(data, accelerated, local, sharding)
+    if sharding is None:
+        return local(data)
+    return ShardedStorage(data, accelerated, local, sharding, members)

@@ -21,6 +21,7 @@ class ShardedStorage:
     accelerated: bool
     local: Callable[[Block], Storage]  # the sweep of one device's rows
     sharding: NamedSharding
+    members: int = 1
 
     xp: ClassVar[Any] = jnp
     sparse: ClassVar = False

@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxlogit._calls import screened
-from jaxlogit._designs.choose import as_design
+from jaxlogit._designs.choose import as_design, centred_whole
 from jaxlogit._designs.dense import Dense
 from jaxlogit._params import AnyParams
+from jaxlogit._route.machine import is_accelerated
 from jaxlogit._storage.protocol import Block
 from jaxlogit._xp import Array
 from jaxlogit.model import logits, loss_and_gradient
@@ -57,7 +59,10 @@ def newton_decrement(params: AnyParams, rows: Block, l2: Array, *, intercept: bo
     if isinstance(X, Dense):
         # The decrement is the same for centred columns, and far better conditioned.
         centre = intercept * X.project(weights)[1:] / weights.sum()
-        X = Dense(jnp.where((weights != 0)[:, None], X.x - centre[None, :], 0))
+        # Centring only the products, as a GPU may, rounds no more than training itself does.
+        X = centred_whole(X.x, centre, np.True_, is_accelerated(X.x))
+        if rows.weights is not None and type(X) is Dense:
+            X = Dense(jnp.where((weights != 0)[:, None], X.x, 0))
     ridge, free = jnp.pad(l2, (1, 0)), jnp.pad(jnp.ones_like(l2), (1, 0), constant_values=intercept)
 
     def curvature_times(vector: Array) -> Array:

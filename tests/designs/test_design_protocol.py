@@ -9,8 +9,12 @@ from scipy.sparse import csr_array
 
 from jaxlogit._designs.coordinates import Coordinates
 from jaxlogit._designs.dense import Dense
+from jaxlogit._designs.in_place import InPlace
 from jaxlogit._designs.narrow import Narrow
 from jaxlogit._designs.sparse import Sparse
+from jaxlogit._route import machine
+
+pytestmark = pytest.mark.device
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((301, 4)) * (RNG.random((301, 4)) < [0.2, 0.9, 0.5, 1])
@@ -21,15 +25,19 @@ DESIGNS = {
     "shifted": lambda: Dense(np.asfortranarray(X), CENTRE),
     "jax": lambda: Dense(jnp.array(X), jnp.array(CENTRE)),
     "narrow": lambda: Narrow(jnp.array(X), jnp.array(CENTRE)),
+    "one vector": lambda: InPlace(jnp.array(X), jnp.array(CENTRE), alone=True),
+    "near zero": lambda: InPlace(jnp.array(X), jnp.array(CENTRE), jnp.array(True)),
+    "far from zero": lambda: InPlace(jnp.array(X), jnp.array(CENTRE), jnp.array(False)),
     "sparse": lambda: Sparse(csr_array(X), CENTRE),
     "coordinates": lambda: jax.device_put(Coordinates.from_csr(csr_array(X - CENTRE))),
 }
 
 
 @pytest.fixture(params=DESIGNS)
-def design(request):
+def design(request, monkeypatch):
+    monkeypatch.setattr(machine, "GPU_BLOCK", 1000)  # two blocks, which overlap
     with jax.enable_x64(True):
-        xp = jnp if request.param in ("jax", "narrow", "coordinates") else np
+        xp = np if request.param in ("dense", "shifted", "sparse") else jnp
         yield DESIGNS[request.param](), xp.asarray
 
 
@@ -38,6 +46,7 @@ def test_products(design, classes):
     (design, array), rng = design, np.random.default_rng(1)
     theta, values = rng.random((*classes, 5)), rng.random((*classes, len(X)))
     assert_allclose(design.times(array(theta)), theta @ Z.T)
+    assert_allclose(design.times_each(array(theta), array(-theta))[1], -theta @ Z.T)
     assert_allclose(design.project(array(values)), values @ Z)
     assert_allclose(design.squares(array(values)), values @ Z**2)
     assert_allclose(design.map(abs).project(array(values)), values @ abs(Z))
