@@ -45,7 +45,7 @@ def chunk_size(batch: Any, options: Options, pooled: bool, threads: int = 1) -> 
     numbers = 30 * terms + (terms**2 if own_hessian and holds_hessian(n_logits, d) else 0)
     numbers += n if pooled else n * terms
     if machine.is_accelerated(x):
-        most = machine.GPU_CHUNK * (1 if pooled else 2) // numbers
+        most = machine.GPU_CHUNK // (2 if pooled else 1) // numbers
     elif pooled:
         most = min(machine.PRODUCT_MEMBERS, machine.CHUNK_MEMORY // numbers)
     else:

@@ -72,7 +72,8 @@ class DeviceStorage:
             return even_block_size(len(self.data.y), max(most, _LEAST_ROWS, min(width, 2048)))
         # A block is a copy, so X is read whole while the temporaries are small beside it.
         numbers = width * self.members
-        if x.dtype == dtype and len(x) * numbers <= max(machine.GPU_BLOCK, x.size // 6):
+        room = machine.GPU_BLOCK if self.members == 1 else machine.GPU_CHUNK
+        if x.dtype == dtype and len(x) * numbers <= max(room, x.size // 6):
             return len(x)
         return gpu_block_rows(len(x), max(numbers, x.shape[1]), dtype)
 
