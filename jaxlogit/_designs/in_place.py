@@ -20,7 +20,7 @@ from jaxlogit._xp import Array
 
 _HARMLESS = 4  # times a column's spread: a centre that costs float32 under one digit
 
-# Or autodiff would keep the centred rows for its backward pass.
+# Or autodiff would keep the centred rows. Each order of derivative uses up one of these.
 _recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
 
 
@@ -98,6 +98,7 @@ class InPlace(Dense):
         n, d = self.x.shape
         size = gpu_block_rows(n, d, self.x.dtype)
 
+        @_recomputed
         @_recomputed
         def step(index: Array, total: Array) -> Array:
             start = jnp.minimum(index * size, n - size)  # the last block reaches back
