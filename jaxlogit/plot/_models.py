@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jaxlogit._inference.distributions import critical_value, interval
-from jaxlogit._inference.result import Inference, term_names
+from jaxlogit._inference.result import Inference
 from jaxlogit._input import Data, as_array, as_data, check_aligned, check_values, is_sparse
 from jaxlogit._input.model_input import as_params
 from jaxlogit._input.names import select_columns
@@ -19,6 +19,7 @@ from jaxlogit._params import AnyParams
 from jaxlogit._predict import predict_proba
 from jaxlogit._request import family_for
 from jaxlogit._result import Fit
+from jaxlogit._text import listed, term_names
 from jaxlogit._xp import is_jax
 from jaxlogit.model import logits, sigmoid
 from jaxlogit.plot._canvas import GUIDE, LEGEND_ENTRIES, PLAIN, add_to_legend, axes, expect
@@ -105,11 +106,7 @@ def boundary(
     colours = _class_colours(n_classes or 2)
     if n_classes is None:
         p = np.stack([1 - p, p], axis=-1)
-        point_colours = np.outer(1 - data.y[shown], colours[0]) + np.outer(
-            data.y[shown], colours[1]
-        )
-    else:
-        point_colours = colours[data.y[shown].astype(int)]
+    point_colours = params.family.class_shares(data.y[shown]).T @ colours
 
     ax, ranked, winner = axes(ax), np.sort(p, axis=-1), p.argmax(axis=-1)
     image = np.dstack([colours[winner], 0.3 * (ranked[..., -1] - ranked[..., -2])])
@@ -200,7 +197,7 @@ def _column(feature: Any, data: Data) -> tuple[int, str]:
         return int(feature), names[feature]
     raise ValueError(
         f"X has no column {feature!r}. Pass a position from 0 to {len(names) - 1}, or a name: "
-        f"{', '.join(names[:10])}{', ...' * (len(names) > 10)}."
+        f"{listed(names, 10)}."
     )
 
 
