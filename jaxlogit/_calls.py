@@ -15,7 +15,6 @@ import numpy as np
 
 from jaxlogit import _input
 from jaxlogit._designs.choose import as_design
-from jaxlogit._designs.dense import Dense
 from jaxlogit._designs.in_place import InPlace
 from jaxlogit._designs.protocol import Design
 from jaxlogit._input import Data, as_array, is_host, is_tracing, working_dtype
@@ -27,7 +26,6 @@ from jaxlogit._input.model_input import (
     check_model_values,
     traceable_rows,
 )
-from jaxlogit._kernels import one_read
 from jaxlogit._limits import check_hessian
 from jaxlogit._members import for_each_member
 from jaxlogit._mesh import replicate, seedable, sums_over_rows
@@ -130,21 +128,6 @@ def summed[F: Function](function: F, matrix: bool = False) -> F:
 def summed_matrix[F: Function](function: F) -> F:
     """`summed`, for a result with a row and a column for each parameter."""
     return summed(function, matrix=True)
-
-
-def one_read_on_gpu[F: Function](gradient: F) -> F:
-    """Where a kernel can, it sums the binary `gradient` in one read of X, and not two."""
-
-    @functools.wraps(gradient)
-    def call(params: Any, X: Any, y: Array, *, weights: Array = None, offset: Array = None) -> Any:
-        family, plain = params.family, type(X) is Dense and X.shift is None
-        if not (plain and one_read.suits(family, X.x, params.coef.dtype)):
-            return gradient(params, X, y, weights=weights, offset=offset)
-        blanked, y, weights = screened(params, 0 * y if offset is None else offset, y, weights)
-        block = Block(X.x, y, weights, None if offset is None else blanked)
-        return params.from_theta(one_read.loss_and_gradient(family, block, params.theta, None)[1])
-
-    return cast(F, call)
 
 
 def screened(params: Any, eta: Array, y: Array, weights: Array | None) -> tuple[Array, ...]:

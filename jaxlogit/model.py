@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import logit
 
-from jaxlogit._calls import elementwise, jitted, one_read_on_gpu, screened, summed, summed_matrix
+from jaxlogit._calls import elementwise, jitted, screened, summed, summed_matrix
 from jaxlogit._families.protocol import Family
 from jaxlogit._xp import Array, is_jax, namespace
 
@@ -112,7 +112,6 @@ def loss_and_gradient(
 
 @jitted
 @summed
-@one_read_on_gpu
 def analytic_gradient(
     params: Any, X: Any, y: Any, *, weights: Any = None, offset: Any = None
 ) -> Any:

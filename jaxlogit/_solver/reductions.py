@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxlogit._designs.choose import Predictor, as_design
 from jaxlogit._families.protocol import Family
-from jaxlogit._kernels import one_read
 from jaxlogit._storage.protocol import Block, Totals
 from jaxlogit._xp import Array, namespace
 from jaxlogit.model import loss_and_gradient
@@ -52,10 +51,6 @@ def column_max(block: Block, predictor: Predictor) -> Totals:
 
 def gradient(block: Block, predictor: Predictor, theta: Array) -> Totals:
     """The negative log-likelihood and its gradient."""
-    if predictor.on_gpu == 1 and one_read.suits(predictor.family, block.x, theta.dtype):
-        block = block._replace(weights=predictor.weights(block))
-        loss, slope = one_read.loss_and_gradient(predictor.family, block, theta, predictor.centre)
-        return {"loss": loss, "gradient": slope}
     return gradient_at(block, predictor, *predictor.at(block, theta))
 
 

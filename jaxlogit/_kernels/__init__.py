@@ -1,1 +1,0 @@
-"""Hand-written GPU kernels. XLA computes the same sums wherever these do not apply."""
