@@ -1,5 +1,6 @@
 """A NumPy or JAX matrix."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -60,8 +61,7 @@ class Dense(Design):
     def _by_columns(self, coef: Array) -> Array:
         if isinstance(self.x, np.ndarray):
             return _product(coef, self.x.T)
-        # Given `x.T` and one vector, XLA's CPU code would copy X, and again for the derivative.
-        return jnp.inner(coef, self.x, precision=lax.Precision.HIGHEST)
+        return _exactly(jnp.inner, coef, self.x)  # XLA's CPU code would copy `x.T`
 
     def _by_rows(self, values: Array) -> Array:
         return _product(values, self.x)
@@ -78,9 +78,17 @@ def _down_columns(extreme: Any, x: Array) -> Array:
 
 def _product(a: Array, b: Array) -> Array:
     if not isinstance(b, np.ndarray):
-        return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)  # a GPU would use TF32
+        return _exactly(jnp.matmul, a, b)
     if a.ndim == 2 and len(a) <= 4 and b.flags.f_contiguous:
         size = max(UNPACKED_NUMBERS // max(len(b), 1), 1)
         return np.hstack([np.dot(a, b[:, i : i + size]) for i in range(0, b.shape[1] or 1, size)])
     # For a short result, NumPy's `@` keeps the GIL, and `dot` copies a strided matrix.
     return np.dot(a, b) if b.flags.forc else a @ b
+
+
+def _exactly(product: Any, a: Array, b: Array) -> Array:
+    """By default a GPU rounds to TF32. A CPU does not, and only then is quick with one vector."""
+    default, highest = (functools.partial(product, precision=p) for p in ("default", "highest"))
+    if a.ndim > 1:
+        return highest(a, b)
+    return lax.platform_dependent(a, b, cpu=default, default=highest)

@@ -277,7 +277,8 @@ def test_every_product_asks_for_full_precision_under_strict_settings(problem):
         return everything(*at), jax.grad(jl.negative_log_likelihood)(*at[:3], **at[3])
 
     with jax.numpy_rank_promotion("raise"):
-        lines = jax.jit(traced).lower(*problem).as_text().splitlines()
+        program = jax.jit(traced).trace(*problem).lower(lowering_platforms=("cuda",))
+    lines = program.as_text().splitlines()
     products = [line for line in lines if "dot_general" in line]
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
 
