@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxlogit import _input
 from jaxlogit._designs.choose import as_design
+from jaxlogit._designs.in_place import InPlace
 from jaxlogit._designs.protocol import Design
 from jaxlogit._input import Data, as_array, is_host, is_tracing, working_dtype
 from jaxlogit._input.arrays import first_true, locate
@@ -104,8 +105,12 @@ def summed[F: Function](function: F, matrix: bool = False) -> F:
         width = n_logits * (X.x.shape[1] + 1 if matrix and n_logits > 1 else 1)
         if matrix:
             check_hessian(n_logits * (X.x.shape[1] + 1), y.dtype.itemsize)
+        if isinstance(X, InPlace):  # its rows are not `X.x`, and it takes blocks by itself
+            return function(params, X, y, weights=weights, offset=offset)
         if is_jax(y) and width > n_logits:  # whole, the rows would be copied for each class
             totals = device_storage(block, is_accelerated(y)).reduce(total, params, width=width)
+        elif is_jax(y) and matrix and is_accelerated(y):  # or once, which may crowd a GPU
+            totals = device_storage(block, True).reduce(total, params, width=X.x.shape[1])
         elif is_jax(y):
             return sums_over_rows(functools.partial(on_block, function))(params, block)
         elif _is_large(block, width):

@@ -79,8 +79,9 @@ def float32_hessian(block: Block, predictor: Predictor, theta: Array) -> Totals:
 
 
 def hessian_times(block: Block, predictor: Predictor, theta: Array, vector: Array) -> Totals:
-    design, eta = predictor.at(block, theta)
-    shift = predictor.family.response(eta, design.times(vector))
+    design = predictor.design(block)
+    eta, move = design.times_each(theta, vector)
+    shift = predictor.family.response(predictor.with_offset(block, eta), move)
     return {"product": design.project(predictor.weighted(block, shift))}
 
 
