@@ -3,6 +3,7 @@
 The sweeps and the solver take their array functions from `namespace` and their control flow from
 `loop` and `branch`. NumPy values get Python's own `while` and `if` (the host driver): nothing is
 compiled, and Ctrl-C works. JAX values get `lax.while_loop` and `lax.cond` (the traced driver).
+`Stacked` values get Python's too, with each member masked by its own condition.
 """
 
 import functools
@@ -15,11 +16,13 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
+from jaxlogit._stacked import Stacked, any_member, split
+
 # A NumPy or JAX array. Their stubs share no useful supertype, so shapes are given in docstrings.
 type Array = Any
 
 
-_HOST_TYPES = (np.ndarray, np.generic, bool, int, float, type(None))
+_HOST_TYPES = (np.ndarray, np.generic, Stacked, bool, int, float, type(None))
 
 
 def is_jax(value: object) -> bool:
@@ -51,8 +54,8 @@ def loop[T](running: Callable[[T], Array], advance: Callable[[T], T], state: T) 
     """Apply `advance` while `running(state)`."""
     if any(map(is_jax, jax.tree.leaves(state))):
         return lax.while_loop(running, advance, state)
-    while running(state):
-        state = advance(state)
+    while any_member(going) if type(going := running(state)) is Stacked else going:
+        state = if_needed(going, functools.partial(advance, state), state)
     return state
 
 
@@ -60,7 +63,7 @@ def branch[T](condition: Array, if_true: Callable[[], T], if_false: Callable[[],
     """Run one of two costly alternatives. Under `vmap`, both run."""
     if is_jax(condition):
         return lax.cond(condition, if_true, if_false)
-    return if_true() if condition else if_false()
+    return choose(condition, if_true, if_false)
 
 
 def if_needed[T](needed: Array, compute: Callable[[], T], default: T) -> T:
@@ -70,7 +73,7 @@ def if_needed[T](needed: Array, compute: Callable[[], T], default: T) -> T:
     a copy of X for each member.
     """
     if not is_jax(needed):
-        return compute() if needed else default
+        return choose(needed, compute, lambda: default)
     return lax.cond(
         _any_member(needed), lambda: choose(needed, compute, lambda: default), lambda: default
     )
@@ -90,4 +93,6 @@ def choose[T](condition: Array, if_true: Callable[[], T], if_false: Callable[[],
     """`branch` for cheap alternatives: a trace computes both, and spares a GPU the wait."""
     if is_jax(condition):
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true(), if_false())
+    if type(condition) is Stacked:
+        return split(condition, if_true, if_false)
     return if_true() if condition else if_false()

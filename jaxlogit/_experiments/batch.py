@@ -20,18 +20,25 @@ from jaxlogit._xp import Array, is_jax
 class Batch(NamedTuple):
     size: int
     typical: Inputs  # the shared arrays; in place of the others, those of an average member
-    # `own(start, count)`: the other arrays of these members, by field name, with a leading axis.
-    own: Callable[[Any, int], dict[str, Array]]
+    # `own(start, count, host)`: the other arrays of these members, by field name, with a leading
+    # axis. `host` says that NumPy will fit them, and so should make them.
+    own: Callable[[Any, int, bool], dict[str, Array]]
     varying: tuple[str, ...]  # those names
     resampled: bool = False  # whether members draw their rows independently from `typical`
+    aliased: np.ndarray | None = None  # (d,): the columns that are so in `typical`, if known
 
     @property
     def flags(self) -> Inputs:
         nothing = jax.tree.map(lambda _: False, self.typical)
         return replaced(nothing, **dict.fromkeys(self.varying, True))
 
-    def members(self, start: Any, count: int) -> Inputs:
-        return replaced(self.typical, **self.own(start, count))
+    def members(self, start: Any, count: int, host: bool) -> Inputs:
+        return replaced(self.typical, **self.own(start, count, host))
+
+    def chosen(self, indices: np.ndarray) -> Inputs:
+        """`members`, on the host."""
+        parts = [self.own(index, 1, True) for index in indices.tolist()]
+        return replaced(self.typical, **jax.tree.map(lambda *a: np.concatenate(a), *parts))
 
 
 def stacked_batch(inputs: Inputs, options: Options) -> Batch:
@@ -40,7 +47,7 @@ def stacked_batch(inputs: Inputs, options: Options) -> Batch:
     arrays = inputs.data._asdict() | inputs.penalty._asdict()
     stacks = {k: a for k, a in arrays.items() if np.ndim(a) > ranks.get(k, 1)}
 
-    def own(start: Any, count: int) -> dict[str, Array]:
+    def own(start: Any, count: int, host: bool) -> dict[str, Array]:
         if is_traced(start):
             return {k: lax.dynamic_slice_in_dim(a, start, count) for k, a in stacks.items()}
         return {k: a if count == len(a) else a[start : start + count] for k, a in stacks.items()}

@@ -181,7 +181,7 @@ def bootstrap(
         batch = _by_trials(key, draws, inputs, data, binary=n_classes is None)
     else:
         batch = _by_rows(key, draws, inputs, data, clusters)
-    result = Bootstrap(fit, fit_batch(batch, inputs, options, data), failed == "drop")
+    result = Bootstrap(fit, fit_batch(batch, inputs, options, data, fit), failed == "drop")
     if failed == "nan" and not is_tracing() and result.n_failed:
         warn(result.reason)
     return result
@@ -199,9 +199,9 @@ def _by_rows(key: Array, draws: int, inputs: Inputs, data: Data, clusters: Any) 
         raise ValueError(f"Only one {units} has weight, so every resample would be the same.")
     weights = np.ones(len(used), data.dtype) if data.weights is None else on_host(data.weights)
 
-    def own(start: Any, count: int) -> dict[str, Array]:
+    def own(start: Any, count: int, host: bool) -> dict[str, Array]:
         with jax.enable_x64(wants_x64(data.host)):
-            return {"weights": resampled_weights(key, start, count, n_units, ids, weights)}
+            return {"weights": resampled_weights(key, start, count, n_units, ids, weights, host)}
 
     return Batch(draws, replaced(inputs, weights=weights), own, ("weights",), clusters is None)
 
@@ -219,7 +219,7 @@ def _by_trials(key: Array, draws: int, inputs: Inputs, data: Data, binary: bool)
             f"{trials[row]:g} and {successes[row]:g}. Pass `successes / trials` as y."
         )
 
-    def own(start: int, count: int) -> dict[str, Array]:
+    def own(start: int, count: int, host: bool) -> dict[str, Array]:
         hits, weights = resample_trials(key, start, count, *counts.round())
         labels = {"y": (hits / np.maximum(weights, 1)).astype(data.dtype)} if binary else {}
         return {"weights": weights.astype(data.dtype), **labels}

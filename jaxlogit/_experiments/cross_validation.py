@@ -171,7 +171,7 @@ def _run_folds(
     y, n = on_host(data.y), data.X.shape[0]
     weights = np.ones(n, data.dtype) if data.weights is None else on_host(data.weights)
     solutions, scores = [], []
-    with start_job(data, grid.size * math.prod(y.shape[:-1]), len(splits)) as job:
+    with start_job(inputs, options, data, grid.size * math.prod(y.shape[:-1]), len(splits)) as job:
         for split in splits:
             train, test = ((weights * counts).astype(data.dtype) for counts in split.counts(n))
             fold = replaced(inputs, weights=train)
@@ -230,7 +230,7 @@ def _refit(data: Data, settings: Settings, penalty: Penalties, won: Array, failu
     inputs, options = make_request(data, penalty, settings)
     if data.y.ndim == 1:
         return fit_concrete(inputs, options, data)
-    with start_job(data, len(won)) as job:
+    with start_job(inputs, options, data, len(won)) as job:
         batch = stacked_batch(inputs, options)
         solution = jax.device_get(solve_batch(batch, options, job))
     status = np.where(won, solution.status, failure)

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogit._experiments import threefry
 from jaxlogit._experiments.batch import on_host
 from jaxlogit._input import Data, is_traced, is_tracing
 from jaxlogit._input.labels import as_codes
 from jaxlogit._limits import MOST_FITS, check_count, check_results
-from jaxlogit._route.machine import is_accelerated
+from jaxlogit._route.machine import RANDOM_BLOCK, is_accelerated
 from jaxlogit._xp import Array, is_jax
 
 _THREEFRY = "threefry2x32"
@@ -63,12 +64,26 @@ def as_ids(name: str, labels: Any, used: np.ndarray) -> tuple[np.ndarray, int]:
     return as_codes(name, on_host(labels) if is_jax(labels) else labels, used)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
 def resampled_weights(
-    key: Array, start: Array, count: int, n: int, ids: Array | None, weights: Array
+    key: Array, start: Array, count: int, n: int, ids: Array | None, weights: Array, host: bool
 ) -> Array:
     """(count, rows): each weight, times how often its row's unit turns up in n draws from n."""
+    if not (host and _suits_numpy(key)):
+        return _resampled_weights(key, start, count, n, ids, weights)
+    drawn, size = np.empty((count, len(weights)), weights.dtype), max(RANDOM_BLOCK // n, 1)
+    keys = _seeds(key, start, count)
+    for first in range(0, count, size):
+        picks = threefry.randint(keys[first : first + size], n)
+        cells = picks + n * np.arange(len(picks))[:, None]
+        counts = np.bincount(cells.ravel(), minlength=cells.size).reshape(-1, n)
+        drawn[first : first + size] = weights * (counts if ids is None else counts[:, ids])
+    return drawn
 
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _resampled_weights(
+    key: Array, start: Array, count: int, n: int, ids: Array | None, weights: Array
+) -> Array:
     def draw(key: Array) -> Array:
         picks = jax.random.randint(key, (n,), 0, n, jnp.int32)
         counts = jnp.zeros(n, jnp.int32).at[picks].add(1, mode="promise_in_bounds")
@@ -84,16 +99,19 @@ def resample_trials(
     cells = np.stack([successes, trials - successes])
     occupied = cells > 0
     drawn = np.zeros((count, *cells.shape))
-    for draw, seed in zip(drawn, np.asarray(_seeds(key, start, count)), strict=True):
+    for draw, seed in zip(drawn, _seeds(key, start, count), strict=True):
         rng = np.random.default_rng(seed)
         draw[occupied] = rng.multinomial(round(trials.sum()), cells[occupied] / cells.sum())
     return drawn[:, 0], drawn.sum(axis=1)
 
 
-def permutations(key: Array, start: Array, count: int, n: int) -> Array:
+def permutations(key: Array, start: Array, count: int, n: int, host: bool) -> Array:
     """(count, n): the orders that sort rows of random bits."""
-    bits = _bits(key, start, count, n)
-    if is_tracing() or is_accelerated(bits):
+    if host and _suits_numpy(key):
+        bits = threefry.bits(_seeds(key, start, count), n)
+    else:
+        bits = _bits(key, start, count, n)
+    if not host and (is_tracing() or is_accelerated(bits)):
         return jnp.argsort(bits, axis=1, stable=True)
     # The same order, but on a CPU NumPy sorts many times faster than XLA, and than the fits run.
     packed = np.asarray(bits).astype(np.uint64) << np.uint64(32) | np.arange(n, dtype=np.uint64)
@@ -106,9 +124,15 @@ def _bits(key: Array, start: Array, count: int, n: int) -> Array:
     return jax.vmap(lambda key: jax.random.bits(key, (n,), jnp.uint32))(_keys(key, start, count))
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _seeds(key: Array, start: Array, count: int) -> Array:
-    return jax.random.key_data(_keys(key, start, count))
+def _suits_numpy(key: Array) -> bool:
+    return jax.threefry_partitionable.value and str(jax.random.key_impl(key)) == _THREEFRY
+
+
+def _seeds(key: Array, start: int, count: int) -> np.ndarray:
+    """The words of the draws' keys."""
+    if not _suits_numpy(key):
+        return np.asarray(jax.random.key_data(_keys(key, start, count)))
+    return threefry.fold_in(on_host(jax.random.key_data(key)), np.arange(start, start + count))
 
 
 def _keys(key: Array, start: Array, count: int) -> Array:

@@ -8,12 +8,14 @@ import numpy as np
 
 from jaxlogit._experiments.batch import Batch, replaced, stacked_batch
 from jaxlogit._experiments.grids import Grid, check_targets, make_grid
-from jaxlogit._experiments.run import Job, finish, solve_batch, stack_solutions, start_job
+from jaxlogit._experiments.run import Job, finish, settled, solve_batch, stack_solutions, start_job
+from jaxlogit._experiments.wide import solve_in_span
 from jaxlogit._input import as_data
 from jaxlogit._problem import Inputs, Options, Solution
 from jaxlogit._request import Settings, deliver, make_request
 from jaxlogit._result import Fit
-from jaxlogit._route.chunks import worth_compiling
+from jaxlogit._route.chunks import choose_batching, is_short
+from jaxlogit._route.route import Batching
 from jaxlogit._run.path import solve_path
 from jaxlogit._status import Status
 from jaxlogit._xp import Array
@@ -71,7 +73,7 @@ def fit_path(
     settings = Settings(intercept, n_classes, False, tol, max_steps)
     grid = make_grid(data, settings, l1_grid, l2_grid, grid_size, *given)
     inputs, options = make_request(data, grid.penalty, settings)
-    with start_job(data, grid.size) as job:
+    with start_job(inputs, options, data, grid.size) as job:
         solution = solve_grid(inputs, options, grid, job)
     if (solution.status == Status.INVALID_INPUT).any():
         check_targets(data, settings)
@@ -82,8 +84,11 @@ def solve_grid(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Soluti
     """NumPy arrays with a leading axis (G,), or (T, G) if y is a stack of T targets."""
     y, size = inputs.data.y, grid.size
     targets = y if y.ndim == 2 else [y]
+    if job.reduces(options):
+        paths = [_solve_wide(replaced(inputs, y=t), options, grid, job) for t in targets]
+        return paths[0] if y.ndim == 1 else stack_solutions(paths)
     smooth = inputs.penalty.smooth and not options.family.shape
-    if smooth and worth_compiling(batch := _grid_batch(inputs, options), options, job.n_batches):
+    if smooth and _beats_warm_starts(batch := _grid_batch(inputs, options), options, job):
         solution = jax.device_get(solve_batch(batch, options, job))
         return jax.tree.map(lambda a: a.reshape(*y.shape[:-1], size, *a.shape[1:]), solution)
 
@@ -96,6 +101,21 @@ def solve_grid(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Soluti
     return paths[0] if y.ndim == 1 else stack_solutions(paths)
 
 
+def _solve_wide(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Solution:
+    def solve(reduced: Inputs, options: Options) -> Solution:
+        return solve_grid(reduced, options, grid._replace(penalty=reduced.penalty), job)
+
+    solution = solve_in_span(job.span, solve, inputs, options)
+    return settled(solution, stacked_batch(inputs, options), options, job)
+
+
+def _beats_warm_starts(batch: Batch, options: Options, job: Job) -> bool:
+    batching = choose_batching(batch, options, job.n_batches)
+    if batching is Batching.STACKED:
+        return not is_short(batch, options, job.n_batches)
+    return batching is Batching.COMPILED
+
+
 def _grid_batch(inputs: Inputs, options: Options) -> Batch:
     """Every pair of a target and an `l2`, target by target."""
     y, size = inputs.data.y, len(inputs.penalty.l2)
@@ -103,7 +123,7 @@ def _grid_batch(inputs: Inputs, options: Options) -> Batch:
     if y.ndim == 1:
         return batch
 
-    def own(start: int, count: int) -> dict[str, Array]:
+    def own(start: int, count: int, host: bool) -> dict[str, Array]:
         target, point = np.divmod(np.arange(start, start + count), size)
         return {"y": y[target], "l2": inputs.penalty.l2[point]}
 

@@ -84,7 +84,8 @@ def permutation_test(
     fit = fit_one(inputs, options, data)
     labels = on_host(data.y)
     weights = np.ones(len(labels), data.dtype) if weights is None else on_host(data.weights)
-    fits = fit_batch(_shuffles(key, draws, inputs, data, labels, weights), inputs, options, data)
+    batch = _shuffles(key, draws, inputs, data, labels, weights)
+    fits = fit_batch(batch, inputs, options, data, fit)
     return _compare(fit, fits, labels, weights, options)
 
 
@@ -95,9 +96,9 @@ def _shuffles(
     rows, rank = np.flatnonzero(used), np.cumsum(used) - 1
     moving = {"y": labels} if data.weights is None else {"y": labels, "weights": weights}
 
-    def own(start: Any, count: int) -> dict[str, Array]:
+    def own(start: Any, count: int, host: bool) -> dict[str, Array]:
         with jax.enable_x64(wants_x64(data.host)):
-            order = permutations(key, start, count, len(rows))
+            order = permutations(key, start, count, len(rows), host)
             xp = namespace(order)
             if not used.all():
                 order = xp.where(used[None], xp.asarray(rows)[order][:, rank], np.argmin(used))

@@ -1,5 +1,6 @@
-"""Whether to compile a batch, and how to cut it into chunks that fit in a cache or in memory."""
+"""How to run a batch, and how to cut it into chunks that fit in a cache or in memory."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,28 +9,49 @@ from jaxlogit._limits import holds_hessian
 from jaxlogit._problem import Options
 from jaxlogit._route import machine
 from jaxlogit._route.plan import is_small
+from jaxlogit._route.route import Batching, Place
 from jaxlogit._storage.protocol import even_block_size
 from jaxlogit._xp import is_jax
 
-_LEAST_MEMBERS = 8
+_LEAST_SMALL, _LEAST_POOLED = 4, 8  # members
 
 
-def worth_compiling(batch: Any, options: Options, repeats: int = 1) -> bool:
-    """Otherwise, members are fitted one by one. The program would be used `repeats` times."""
-    x = batch.typical.data.x
-    if is_sparse(x) or options.route.chunk is not None:
-        return not is_sparse(x) and bool(options.route.chunk)
-    (n, d), n_logits = x.shape, options.n_logits
+def choose_batching(batch: Any, options: Options, repeats: int = 1) -> Batching:
+    """For concrete data. A program would be used `repeats` times."""
+    x, route = batch.typical.data.x, options.route
+    if is_sparse(x) or route.chunk == 0:
+        return Batching.LOOP
     if is_jax(x) and (machine.is_accelerated(x) or len(x.sharding.device_set) > 1):
-        return True
-    if batch.size < _LEAST_MEMBERS or x.nbytes > machine.COPIED_BYTES:
-        return False
-    seconds = machine.MEMBER_SECONDS + machine.NUMBER_SECONDS * n * d * n_logits
-    loops = repeats * batch.size * seconds / machine.LOOP_SECONDS
-    if not (is_plain(batch, options) and batch.typical.penalty.smooth):
-        return is_small(x, options.n_logits) and loops > 5
-    shares_products = "x" not in batch.varying and d <= min(n, machine.CHEAP_TERMS)
-    return (is_small(x, options.n_logits) or shares_products) and loops > 1
+        return Batching.COMPILED
+    if route.chunk:
+        on_device = route.place in (Place.DEVICE, Place.COPY)
+        return Batching.COMPILED if on_device else Batching.STACKED
+    (n, d), small = x.shape, is_small(x, options.n_logits)
+    pooled = is_plain(batch, options) and batch.typical.penalty.smooth and "x" not in batch.varying
+    pooled &= d <= min(n, machine.CHEAP_TERMS) and x.nbytes <= machine.COPIED_BYTES
+    if not (small or pooled) or batch.size < (_LEAST_SMALL if small else _LEAST_POOLED):
+        return Batching.LOOP
+    # On a CPU, the compiled program is no faster.
+    seconds = repeats * _loop_seconds(batch, options) / machine.STACKED_GAIN
+    pays = seconds > machine.COMPILE_SECONDS and machine.is_accelerated(x)
+    return Batching.COMPILED if pays else Batching.STACKED
+
+
+def is_short(batch: Any, options: Options, repeats: int = 1) -> bool:
+    """Whether even a loop would do, so that small members may as well get their last digits."""
+    if options.route.chunk is not None:
+        return not options.route.chunk
+    return repeats * _loop_seconds(batch, options) < machine.LOOP_SECONDS
+
+
+def diagnoses_together(batch: Any, options: Options, failures: int) -> bool:
+    """In a larger member, the arithmetic outweighs the calls that stacking saves."""
+    return failures >= _LEAST_SMALL and is_small(batch.typical.data.x, options.n_logits)
+
+
+def _loop_seconds(batch: Any, options: Options) -> float:
+    numbers = math.prod(batch.typical.data.x.shape) * options.n_logits
+    return batch.size * (machine.MEMBER_SECONDS + machine.NUMBER_SECONDS * numbers)
 
 
 def is_plain(batch: Any, options: Options) -> bool:
@@ -37,20 +59,24 @@ def is_plain(batch: Any, options: Options) -> bool:
     return not options.family.shape and batch.typical.penalty.convex
 
 
-def chunk_size(batch: Any, options: Options, pooled: bool, threads: int = 1) -> int:
+def chunk_size(batch: Any, options: Options, pooled: bool, threads: int = 0) -> int:
+    """`threads` counts those of a stacked batch."""
     x, n_logits = batch.typical.data.x, options.n_logits
     n, d = x.shape
     terms = n_logits * (d + 1)
     own_hessian = not pooled or "l2" in batch.varying or not batch.typical.penalty.smooth
     numbers = 30 * terms + (terms**2 if own_hessian and holds_hessian(n_logits, d) else 0)
     numbers += n if pooled else n * terms
-    if machine.is_accelerated(x):
+    if not threads and machine.is_accelerated(x):
         most = machine.GPU_CHUNK * (1 if pooled else 2) // numbers
     elif pooled:
         most = min(machine.PRODUCT_MEMBERS, machine.CHUNK_MEMORY // numbers)
     else:
         most = machine.CHUNK_CACHE // numbers
-    return even_block_size(-(-batch.size // threads), options.route.chunk or most)
+    most = max(options.route.chunk or most, 1)
+    # As many chunks for each thread. A single chunk has all threads for its rows.
+    share = -(-batch.size // threads) if threads and batch.size > most else batch.size
+    return even_block_size(share, most)
 
 
 def chunk_starts(size: int, count: int) -> Iterator[int]:

@@ -16,6 +16,10 @@ HOST_BLOCK = 2**20  # CPU: stays in cache, yet is long enough that Python's over
 THREAD_SHARE = 2**18  # CPU: less work than this does not repay waking a thread
 THREADED_NUMBERS = 2**21  # CPU: nor does less repay taking over BLAS's threads, for one sum
 UNPACKED_NUMBERS = 2**17  # CPU: BLAS repacks a larger matrix, which a few vectors do not repay
+BUILT_NUMBERS = 2**18  # CPU: up to here, a centred and transposed copy of X repays its making
+STACKED_BLOCK = 2**15  # CPU: of all members' logits, whose temporaries stay in a core's cache
+STACKED_ROWS = 256  # CPU: fewer make matrix products slow
+RANDOM_BLOCK = 2**16  # CPU: the words of a random draw that stay in a core's cache
 TRACED_CPU_BLOCK = 2**15  # CPU: XLA's temporaries stay in a core's cache
 GPU_BLOCK = 2**28  # chosen: blocks only add launches there, so they only bound the memory
 STREAMED_BYTES = 2**28  # GPU: 30 ms of transfer, which hides the cost of a launch
@@ -42,7 +46,8 @@ COMPILE_SECONDS = 3.0  # an estimate
 
 # Batches.
 MEMBER_SECONDS, NUMBER_SECONDS = 5e-4, 6e-9  # CPU: a fit on the host, and each entry of its X
-LOOP_SECONDS = 0.3  # chosen: a batch that a loop would finish sooner is not compiled
+LOOP_SECONDS = 0.3  # chosen: a batch that a loop would finish sooner is short
+STACKED_GAIN = 10  # CPU: about how many times faster than a loop members run side by side
 CHUNK_CACHE, CHUNK_MEMORY = 2**18, 2**23  # CPU: numbers, of small data sets and of pooled members
 GPU_CHUNK = 2**27  # chosen: numbers
 POOLED_NUMBERS = 8192  # CPU: in a smaller X, members are quicker with their own Hessians

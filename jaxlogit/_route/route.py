@@ -14,6 +14,12 @@ class Place(enum.Enum):
     STREAM = enum.auto()  # X passes through the device in every sweep
 
 
+class Batching(enum.Enum):
+    LOOP = enum.auto()  # one member after another
+    STACKED = enum.auto()  # side by side, on NumPy's threads
+    COMPILED = enum.auto()  # side by side, under `vmap`
+
+
 class Method(enum.Enum):
     NEWTON = enum.auto()  # the exact Hessian at every step
     FULL = enum.auto()  # a full Hessian, now and then

@@ -181,7 +181,9 @@ def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
         factor != 0
     ).any()
     mean_squares = diagonal(totals["gram"]) / mass.sum()
-    return Factored(mass, centre, factor.astype(objective.rows.data.y.dtype), spectrum, mean_squares, full_rank)
+    return Factored(
+        mass, centre, factor.astype(objective.rows.data.y.dtype), spectrum, mean_squares, full_rank
+    )
 
 
 def _class_centres(objective: Objective, edge: Array) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from jax.scipy.linalg import solve_triangular
 from scipy.linalg import blas, lapack
 
 from jaxlogit._route.machine import ELIMINATION_SIZE
+from jaxlogit._stacked import Stacked, each, without_idle
 from jaxlogit._xp import Array, is_jax, namespace
 
 
@@ -22,16 +23,25 @@ def inverse_factor(matrix: Array, keep: Array, jitter: Array | None = None) -> A
     T is 0 outside `keep`, and is not finite if the matrix is not positive definite. `jitter`
     enlarges the diagonal by that fraction.
     """
-    if not is_jax(matrix):
-        return _inverse_factor_on_host(matrix, keep, jitter or 0)
+    xp, stacked = namespace(matrix), _any_stacked(matrix, keep, jitter)
+    if xp is np and not (stacked and len(keep) <= ELIMINATION_SIZE):
+        return _by_lapack(_inverse_factor_on_host, matrix, keep, 0 if jitter is None else jitter)
     both = keep[:, None] & keep[None, :]
-    eye = jnp.eye(len(keep), dtype=matrix.dtype)
-    matrix = jnp.where(both, matrix if jitter is None else matrix * (1 + jitter * eye), eye)
+    eye = xp.eye(len(keep), dtype=matrix.dtype)
+    matrix = xp.where(both, matrix if jitter is None else matrix * (1 + jitter * eye), eye)
     if len(keep) <= ELIMINATION_SIZE:
-        factor = _by_elimination(matrix)
+        factor = without_idle(_by_elimination, matrix) if stacked else _by_elimination(matrix)
     else:
         factor = lax.platform_dependent(matrix, cpu=_one_at_a_time, default=_by_library)
-    return jnp.where(both, factor, 0)
+    return xp.where(both, factor, 0)
+
+
+def _any_stacked(*arrays: Array) -> bool:
+    return Stacked in map(type, arrays)
+
+
+def _by_lapack(function: Callable[..., Any], *arrays: Array) -> Any:
+    return each(function, *arrays) if _any_stacked(*arrays) else function(*arrays)
 
 
 def _by_library(matrix: Array) -> Array:
@@ -62,22 +72,29 @@ def _inverse_factor_on_host(matrix: Array, keep: Array, jitter: float) -> Array:
 
 def _by_elimination(matrix: Array) -> Array:
     """Gram-Schmidt in the matrix's inner product, on the columns of the identity."""
-    size = len(matrix)
-    position = jnp.arange(size)
+    xp, size = namespace(matrix), len(matrix)
+    position = xp.arange(size)
 
     def eliminate(j: Array, work: Array) -> Array:
-        multiple = jnp.where(position > j, work[j] / work[j, j], 0)
+        multiple = xp.where(position > j, work[j] / work[j, j], 0)
         return work - work[:, j][:, None] * multiple[None, :]
 
-    work = jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)])
+    work = xp.concatenate([matrix, xp.eye(size, dtype=matrix.dtype)])
+    if xp is np:  # in Fortran's order, NumPy's inner loops run along the members
+        work = functools.reduce(lambda w, j: eliminate(j, w), range(size - 1), work.copy("F"))
+        return (work[size:] / np.sqrt(diagonal(work[:size]))).copy()
     work = lax.fori_loop(0, size - 1, eliminate, work)
     return work[size:] * lax.rsqrt(diagonal(work[:size]))[None, :]
 
 
 def solve_positive(matrix: Array, keep: Array, vector: Array, jitter: float) -> Array:
     """Solve the equations in `keep` for the unknowns in `keep`. The others are 0."""
-    if is_jax(matrix):
+    if is_jax(matrix) or (_any_stacked(matrix, keep, vector) and len(keep) <= ELIMINATION_SIZE):
         return apply_inverse(inverse_factor(matrix, keep, jitter), vector)
+    return _by_lapack(_solve_on_host, matrix, keep, vector, jitter)
+
+
+def _solve_on_host(matrix: Array, keep: Array, vector: Array, jitter: float) -> Array:
     solution, kept = np.zeros_like(vector), np.flatnonzero(keep)
     if len(kept):
         part = matrix.take(kept, axis=0).take(kept, axis=1)
@@ -92,6 +109,8 @@ def triangular_inverse(upper: Array, keep: Array, left: bool = False) -> Array:
 
     An ill-conditioned matrix's inverse is accurate on one side only: the right, or the `left`.
     """
+    if _any_stacked(upper, keep):
+        return each(triangular_inverse, upper, keep, left)
     xp, both = namespace(upper), keep[..., :, None] & keep[..., None, :]
     eye = xp.broadcast_to(xp.eye(keep.shape[-1], dtype=upper.dtype), upper.shape)
     upper = xp.where(both, upper, eye)
@@ -108,6 +127,8 @@ def triangular_factors(root: Array, keep: Array) -> tuple[Array, Array]:
 
     Both are 0 in the other columns. Unlike a Cholesky factor, this squares no condition number.
     """
+    if _any_stacked(root, keep):
+        return each(triangular_factors, root, keep)
     xp, size = namespace(root), keep.shape[-1]
     if xp is np and root.ndim == 2:  # a trace cannot leave the other columns out
         rotation, upper = np.zeros((2, size, size))
@@ -140,8 +161,8 @@ def diagonal(matrix: Array) -> Array:
 
 
 def add_diagonal(matrix: Array, values: Array) -> Array:
-    if is_jax(matrix):
-        return matrix + jnp.eye(len(values), dtype=matrix.dtype) * values[None, :]
+    if is_jax(matrix) or _any_stacked(matrix, values):
+        return matrix + namespace(matrix).eye(len(values), dtype=matrix.dtype) * values[None, :]
     if not values.any():
         return matrix
     total = matrix.copy()

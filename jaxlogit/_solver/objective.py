@@ -5,9 +5,11 @@ Newton decrement is then a distance in standard errors, however large or small t
 """
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit._designs.choose import Predictor
@@ -16,7 +18,9 @@ from jaxlogit._penalties.combined import Penalties
 from jaxlogit._problem import Options, Problem
 from jaxlogit._solver import reductions
 from jaxlogit._solver.linalg import add_diagonal, inverse_factor
+from jaxlogit._stacked import Stacked
 from jaxlogit._status import Status
+from jaxlogit._storage.host import HostStorage
 from jaxlogit._storage.protocol import Reduction, Storage, Totals
 from jaxlogit._xp import Array
 
@@ -119,12 +123,13 @@ class Objective:
     def sweep(self, reduction: Reduction, theta: Array, *args: Any, width: int = 0) -> Totals:
         """Total a reduction at `theta`. `width` counts temporaries besides the logits."""
         theta, width = theta.reshape(self.shape), width + 2 * self.n_logits - 1
-        totals = self.rows.reduce(reduction, self.predictor, theta, *args, width=width)
+        totals = self._swept.reduce(reduction, self.predictor, theta, *args, width=width)
         return totals if self.boost == 1 else {k: v * self.boost for k, v in totals.items()}
 
     def column_max(self) -> Array:
         """For each parameter, the most that a unit change of it moves any logit."""
-        return self.spread(self.rows.reduce(reductions.column_max, self.predictor)["max_column"], 1)
+        totals = self._swept.reduce(reductions.column_max, self.predictor)
+        return self.spread(totals["max_column"], 1)
 
     def evaluate(self, theta: Array) -> Point:
         if self.penalty.convex:
@@ -164,12 +169,17 @@ class Objective:
         total = self.xp.where(chosen, values, 0).sum(axis=0, keepdims=True)
         return self.xp.where(chosen, values - total / self.present.sum(dtype=values.dtype), values)
 
+    @functools.cached_property
+    def _swept(self) -> Storage:
+        rows = self.rows
+        return rows.about(self.predictor.centre) if isinstance(rows, HostStorage) else rows
+
     def _shifted(self, theta: Array, sign: int) -> Array:
         intercept = theta[..., 0] + sign * (theta[..., 1:] @ self.predictor.centre)
         return self.xp.concatenate([intercept[..., None], theta[..., 1:]], axis=-1)
 
 
-def build_objective(problem: Problem) -> Objective:
+def build_objective(problem: Problem, centre: Array = None) -> Objective:
     """Survey the labels and weights, and choose a centre. This reads almost none of X."""
     rows, options, penalty = problem.rows, problem.options, problem.penalty
     xp, family = rows.xp, options.family
@@ -192,7 +202,7 @@ def build_objective(problem: Problem) -> Objective:
     if family.shift_invariant:  # then a class with no rows can be switched off
         free &= present[:, None]
         class_mask = xp.where(present, 0, -np.inf).astype(classes.dtype)[:, None]
-    centre, centre_rows = _centre(problem)
+    centre, centre_rows = _centre(problem) if centre is None else (centre, True)
 
     return Objective(
         rows,
@@ -208,10 +218,14 @@ def build_objective(problem: Problem) -> Objective:
     ).penalised(penalty)
 
 
+def _builds(rows: Storage) -> bool:
+    return isinstance(rows, HostStorage) and rows.builds
+
+
 def _survey(rows: Storage, options: Options) -> tuple[Totals, Array]:
     """The totals of the labels, and the factor that gives the weights their Kish size."""
     labels, family = rows.columns(np.arange(0)), options.family
-    unit = rows.xp.ones((), np.float64 if rows.xp is np else rows.data.y.dtype)
+    unit = rows.xp.ones((), rows.data.y.dtype if rows.xp is jnp else np.float64)
     if rows.data.weights is not None:  # so that their squares neither overflow nor vanish
         unit = 1 / labels.reduce(reductions.largest_weight)["max_weight"]
     totals = labels.reduce(reductions.labels, family, unit, width=options.n_logits)
@@ -223,12 +237,12 @@ def _centre(problem: Problem) -> tuple[Array, bool]:
     rows, like = problem.rows, problem.penalty.l2
     xp, n, dtype = rows.xp, len(rows.data.y), rows.data.y.dtype
     if rows.sparse or not problem.options.intercept:
-        return xp.zeros_like(like), xp is not np
+        return xp.zeros_like(like), xp is jnp
     probe = rows.sample(n // _PROBE_ROWS if n > 16 * _PROBE_ROWS else 1)
     totals = probe.reduce(reductions.column_sums)
     # Rounded as the sweeps will round it, so that they and `to_caller` agree.
     centre = (totals["sum"] / totals["count"]).astype(dtype).astype(like.dtype)
-    if xp is not np:
+    if xp is jnp or _builds(rows) or type(centre) is Stacked:
         return centre, True
     few = probe.data.x[:: 1 + probe.data.x.size // _PROBE_NUMBERS]
     harmless = (1e3 if dtype == np.float64 else 4) * np.abs(few - centre).mean(axis=0)

@@ -7,12 +7,11 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit._designs.choose import Predictor
 from jaxlogit._problem import Inputs, Problem, Solution, Target
-from jaxlogit._route.plan import shares_curvature
+from jaxlogit._route.plan import make_plan, shares_curvature
 from jaxlogit._route.route import Method
 from jaxlogit._solver import reductions
 from jaxlogit._solver.curvature import FLOAT32_EPS, Full
@@ -20,7 +19,7 @@ from jaxlogit._solver.descent import Prover, descend
 from jaxlogit._solver.forecast import Forecast, coarseness
 from jaxlogit._solver.linalg import add_diagonal, inverse_factor
 from jaxlogit._solver.minimise import by_new_hessian, rule_from
-from jaxlogit._solver.objective import Objective, Point
+from jaxlogit._solver.objective import Objective, Point, build_objective
 from jaxlogit._solver.pooled_proof import (
     by_radius,
     is_safe_to_resample,
@@ -30,10 +29,11 @@ from jaxlogit._solver.pooled_proof import (
 from jaxlogit._solver.proof import Measured, Proof, by_hessian
 from jaxlogit._solver.steps import Proximal, QuasiNewton
 from jaxlogit._solver.strategy import first_budget, prepare, solve_well_posed, to_solution
-from jaxlogit._storage.protocol import Block, Totals
+from jaxlogit._storage.protocol import Block, Storage, Totals
 from jaxlogit._xp import Array, choose, namespace
 
 _MOST_STEPS = 40
+_LAST_STEP = 10  # about how many times nearer a step comes
 _MOST_SHORTFALL = 100  # beyond it, the probe costs less than the steps that a cheaper proof needs
 
 
@@ -105,15 +105,20 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
     )
 
 
-def solve_from_pool(problem: Problem, pool: Pool, own_rows: bool) -> Solution:
-    """`solve_well_posed`, for a member. `own_rows` says that it has its own weights or offsets."""
-    objective, plan = prepare(problem)
-    objective = objective.replace(
-        predictor=dataclasses.replace(objective.predictor, centre=pool.centre)
-    )
+def solve_from_pool(
+    problem: Problem, pool: Pool, own_rows: bool, rough_rows: Storage | None = None
+) -> Solution:
+    """`solve_well_posed`, for a member. `own_rows` says that it has its own weights or offsets.
+
+    `rough_rows` are the same rows in float32, which steer the first steps at half the cost.
+    """
+    objective, plan = build_objective(problem, pool.centre), make_plan(problem)
+    rough = objective if rough_rows is None else objective.replace(rows=rough_rows)
     hessian = add_diagonal(pool.hessian, objective.spread(problem.penalty.l2) * pool.unit)
     ratio = _information(objective) / pool.information
-    theta = objective.penalty.confine(pool.theta + (objective.null - pool.null))
+    # Resamples all start at one point, so their first logits are shared.
+    theta = pool.theta if pool.radius is not None else pool.theta + (objective.null - pool.null)
+    theta = objective.penalty.confine(theta)
     if problem.init is not None:
         theta = objective.from_caller(problem.init)
     measured, target = Measured(hessian, objective, pool.theta, FLOAT32_EPS), plan.target
@@ -125,16 +130,26 @@ def solve_from_pool(problem: Problem, pool: Pool, own_rows: bool) -> Solution:
         # A resample's curvature is coarser than the pool's own rows suggest.
         target = target._replace(tol=target.tol / 2)
         forecast, prove = _borrowed_proof(
-            objective, target, pool, measured, rule.curvature, own_rows
+            objective, rough, target, pool, measured, rule.curvature, own_rows
         )
         rule = rule._replace(scale=rule.scale / ratio, forecast=forecast)
     budget = first_budget(problem, objective, plan._replace(method=Method.FULL))
-    outcome, _ = descend(objective, target, rule, prove, theta, jnp.minimum(budget, _MOST_STEPS))
-    return to_solution(objective, outcome)
+    budget, spent = objective.xp.minimum(budget, _MOST_STEPS), 0
+    if rough_rows is not None:
+        loose = Target(*(_LAST_STEP * part for part in target[:2]), _LAST_STEP**2 * target.gap)
+        (theta, _, _, spent), rule = descend(rough, loose, rule, _on_trust, theta, budget // 2)
+    outcome, _ = descend(objective, target, rule, prove, theta, budget - spent)
+    return to_solution(objective, outcome, spent)
+
+
+def _on_trust(_: Any, point: Point, step: Array) -> Proof:
+    """Ends a descent that only gives another its start."""
+    return Proof(np.float64(0), np.float64(0), np.float64(1), np.True_, np.True_)
 
 
 def _borrowed_proof(
     objective: Objective,
+    rough: Objective,
     target: Target,
     pool: Pool,
     measured: Measured,
@@ -142,14 +157,14 @@ def _borrowed_proof(
     own_rows: bool,
 ) -> tuple[Forecast, Prover]:
     """The cheapest proof that applies, then the probe; and about how loose they will be."""
-    radius = pool.column_max @ curvature.variance**0.5
+    xp, radius = objective.xp, pool.column_max @ curvature.variance**0.5
     coarse: Array = 1.0  # so that the proof itself must reach the promised accuracy
     # One member that falls short costs its whole chunk more steps and a second proof.
-    loose = jnp.maximum(8, 80 * radius * target.accuracy) if own_rows else 12
+    loose = xp.maximum(8, 80 * radius * target.accuracy) if own_rows else 12
     if pool.radius is not None:
         safe = pool.radius < np.inf
-        coarse = jnp.where(safe, coarseness(objective, curvature, pool.column_max), coarse)
-        loose = jnp.where(safe, 4.5, loose)
+        coarse = xp.where(safe, coarseness(objective, curvature, pool.column_max), coarse)
+        loose = xp.where(safe, 4.5, loose)
     forecast = Forecast.start(objective, coarse, loose)
 
     def prove(_: Any, point: Point, step: Array) -> Proof:
@@ -159,15 +174,13 @@ def _borrowed_proof(
                 objective, target, point, measured, proposed=step, curvature=curvature
             )
         elif pool.radius is not None:
-            share = (
-                objective.unit / pool.unit * kept_by_resample(objective, point.theta, pool.theta)
-            )
+            share = objective.unit / pool.unit * kept_by_resample(rough, point.theta, pool.theta)
             proof = by_radius(
                 objective, target, point, curvature, pool.radius, share, forecast.usable
             )
         # Under `vmap`, this also runs for members that are nowhere near.
         needed = ~(proof.shortfall < _MOST_SHORTFALL) & (abs(point.gradient @ step) < 1)
-        share = probed_share(objective, point.theta, curvature, needed)
+        share = probed_share(rough, point.theta, curvature, needed)
         probed = by_radius(objective, target, point, curvature, radius, share, near=False)
         return choose(needed, lambda: probed, lambda: proof)
 
@@ -181,7 +194,8 @@ def _information(objective: Objective) -> Array:
 
 
 def _mass(block: Block, predictor: Predictor) -> Totals:
-    return {"mass": predictor.weighted(block, namespace(block.y).ones_like(block.y)).sum()}
+    weights = predictor.weights(block)
+    return {"mass": (block.row_weights() if weights is None else weights).sum()}
 
 
 def _leverage(block: Block, predictor: Predictor, theta: Array, factor: Array) -> Totals:

@@ -6,7 +6,6 @@ Both bounds are probabilistic. Each fails less than once in 1e9.
 import math
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit._designs.choose import Predictor
@@ -33,8 +32,12 @@ def by_radius(
     near: Array,
 ) -> Proof:
     """`by_comparison`, where a step of length 1 in `curvature` moves no logit beyond `radius`."""
-    change = radius * jnp.linalg.norm(point.gradient @ curvature.factor) / share
+    change = radius * _norm(point.gradient @ curvature.factor) / share
     return by_comparison(objective, target, point, curvature, change, share, near)
+
+
+def _norm(vector: Array) -> Array:
+    return (vector @ vector) ** 0.5
 
 
 def is_safe_to_resample(leverage: Array, n_terms: int) -> Array:
@@ -44,13 +47,13 @@ def is_safe_to_resample(leverage: Array, n_terms: int) -> Array:
 
 def kept_by_resample(objective: Objective, theta: Array, anchor: Array) -> Array:
     """A row's variance falls by at most a factor e for each unit that its logit moves outwards."""
-    return _KEPT * jnp.exp(-objective.sweep(_outward_move, theta, anchor)["max_move"])
+    return _KEPT * objective.xp.exp(-objective.sweep(_outward_move, theta, anchor)["max_move"])
 
 
 def _outward_move(block: Block, predictor: Predictor, theta: Array, anchor: Array) -> Totals:
     design = predictor.design(block)
     now, then = (abs(predictor.with_offset(block, design.times(at))) for at in (theta, anchor))
-    return {"max_move": jnp.where(block.counted(), now - then, 0).max(initial=0)}
+    return {"max_move": ((now - then) * block.counted()).max(initial=0)}
 
 
 class _Probe(NamedTuple):
@@ -67,23 +70,24 @@ def probed_share(objective: Objective, theta: Array, curvature: Full, needed: Ar
     A direction with a share under `1 / (2 * total)` would keep half of its part in that vector, so
     if next to nothing is left, there is no such direction.
     """
+    xp = objective.xp
 
     def shrink(probe: _Probe) -> _Probe:
         vector = curvature.factor @ probe.whitened
         product = objective.sweep(reductions.hessian_times, theta, vector)["product"]
         seen = (product + objective.l2 * vector) @ curvature.factor
         length = abs(probe.whitened @ seen) / (seen @ seen)  # Barzilai and Borwein's
-        taken = jnp.where(probe.number == 0, length, probe.length)
+        taken = xp.where(probe.number == 0, length, probe.length)
         return _Probe(probe.whitened - taken * seen, length, probe.total + taken, probe.number + 1)
 
     def size(probe: _Probe) -> Array:
-        return jnp.linalg.norm(probe.whitened) / (_RISK / 2)
+        return _norm(probe.whitened) / (_RISK / 2)
 
     random = np.random.default_rng(0).standard_normal(len(theta)).astype(theta.dtype)
-    zero = jnp.zeros((), theta.dtype)
+    zero = xp.zeros((), theta.dtype)
     last = loop(
         lambda probe: (size(probe) > 1) & (probe.number < _PROBE_ROUNDS),
         shrink,
-        _Probe(jnp.where(needed & objective.free, random, 0), zero, zero, jnp.int32(0)),
+        _Probe(xp.where(needed & objective.free, random, 0), zero, zero, xp.int32(0)),
     )
-    return jnp.where(size(last) <= 1, 1 / (2 * last.total), 0)
+    return xp.where(size(last) <= 1, 1 / (2 * last.total), 0)

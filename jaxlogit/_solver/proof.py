@@ -145,7 +145,8 @@ def _shifted(
     block: Block, predictor: Predictor, theta: Array, anchor: Array, step: Array
 ) -> Totals:
     design, vectors = predictor.design(block), (theta, anchor, step)
-    if is_jax(block.y):  # under `vmap`, the anchor's product is shared
+    if not all(type(v) is np.ndarray for v in vectors) or is_jax(block.y):
+        # In a batch, the anchor's product is shared.
         eta, then, move = map(design.times, vectors)
     else:
         products = design.times(np.reshape(vectors, (-1, theta.shape[-1])))

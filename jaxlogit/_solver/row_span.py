@@ -82,7 +82,9 @@ class RowSpan(NamedTuple):
         """`inv(root) @ v` for each vector, or the same with `root.T`."""
         solve = (jax.scipy if is_jax(self.root) else scipy).linalg.solve_triangular
         columns = vectors.reshape(-1, len(self.root)).T
-        return solve(self.root, columns, transposed, True, check_finite=False).T.reshape(vectors.shape)
+        return solve(self.root, columns, transposed, True, check_finite=False).T.reshape(
+            vectors.shape
+        )
 
 
 def _cholesky(matrix: Array) -> Array:

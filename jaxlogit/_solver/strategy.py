@@ -22,7 +22,7 @@ from jaxlogit._solver.objective import RUNNING, Objective, build_objective
 from jaxlogit._solver.rank import about_medians, aliased_columns, recentred
 from jaxlogit._solver.separation import CertifiedNewton
 from jaxlogit._status import Status
-from jaxlogit._xp import Array, if_needed, is_jax
+from jaxlogit._xp import Array, if_needed
 
 _NEWTON_STEPS = 16
 _HOPEFUL_ROUNDS = 4
@@ -94,7 +94,7 @@ def unsolved(problem: Problem) -> Solution:
 def prepare(problem: Problem) -> tuple[Objective, Plan]:
     objective = build_objective(problem)
     share = objective.rarest_share
-    return objective, make_plan(problem, 0.5 if is_jax(share) or not share > 0 else float(share))
+    return objective, make_plan(problem, float(share) if objective.xp is np and share > 0 else 0.5)
 
 
 def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:

@@ -1,5 +1,6 @@
 """Sweeps over NumPy arrays, memory maps and SciPy CSR matrices, in place and on all cores."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -9,7 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogit._route.machine import HOST_BLOCK, THREAD_SHARE
+from jaxlogit._designs.built import Built
+from jaxlogit._route.machine import BUILT_NUMBERS, HOST_BLOCK, THREAD_SHARE
 from jaxlogit._storage.progress import progress
 from jaxlogit._storage.protocol import (
     Block,
@@ -46,6 +48,9 @@ class HostStorage:
         return [*itertools.chain(*self.threads.map(each, self._shares(self._blocks(width))))]
 
     def reduce(self, reduction: Reduction, *args: Any, width: int = 1) -> Totals:
+        if len(blocks := self._blocks(width)) == 1:
+            return _widened(reduction(self.data, *args))
+
         def total(blocks: Sequence[Block]) -> Totals:
             totals: Totals = {}
             for block in self.threads.until_stopped(blocks):
@@ -55,25 +60,39 @@ class HostStorage:
             return totals
 
         with progress(self.data) as advance:
-            return functools.reduce(
-                combine, self.threads.map(total, self._shares(self._blocks(width)))
-            )
+            return functools.reduce(combine, self.threads.map(total, self._shares(blocks)))
 
     def sample(self, stride: int) -> "HostStorage":
         if stride == 1:
             return self
         indices = sample_indices(np, len(self.data.y), stride)
-        return HostStorage(self.data.map(lambda part: self._gather(part, indices)), self.threads)
+        return self._of(self.data.map(lambda part: self._gather(part, indices)))
 
     def columns(self, indices: np.ndarray) -> "HostStorage":
         x = self.data.x[:, indices] if len(indices) else np.empty((len(self.data.y), 0))
-        return HostStorage(self.data._replace(x=x), self.threads)
+        return self._of(self.data._replace(x=x))
 
     def in_float64(self) -> "HostStorage":
-        return HostStorage(self.data.in_float64(), self.threads)
+        return self._of(self.data.in_float64())
+
+    @property
+    def builds(self) -> bool:
+        """Whether X is so small that sweeps should share one centred copy."""
+        x, y = self.data.x, self.data.y
+        return x.size <= BUILT_NUMBERS and y.dtype == np.float64 and not self.sparse
+
+    def about(self, centre: np.ndarray) -> "HostStorage":
+        """For sweeps about this centre: with that copy, as a `Design`, in place of X."""
+        if not self.builds:
+            return self
+        return self._of(self.data._replace(x=Built.of(self.data.x, centre)))
+
+    def _of(self, data: Block) -> "HostStorage":
+        return dataclasses.replace(self, data=data)
 
     def _gather(self, array: Any, indices: np.ndarray) -> Any:
-        if issparse(array) or not array.flags.c_contiguous or array.size < 16 * THREAD_SHARE:
+        large = isinstance(array, np.ndarray) and array.size >= 16 * THREAD_SHARE
+        if not (large and array.flags.c_contiguous):
             return array[indices]
         out = np.empty((len(indices), *array.shape[1:]), array.dtype)
         size = -(-THREAD_SHARE // out[0].size)  # in pieces, for a disk may be slow to serve them
@@ -91,6 +110,16 @@ class HostStorage:
         return [items[start : start + size] for start in range(0, len(items), size)]
 
     def _blocks(self, width: int) -> list[Block]:
+        if width not in self._cut:
+            n, size = len(self.data.y), self._block_size(width)
+            cuts = [slice(start, start + size) for start in range(0, n, size)]
+            same = (blocks for blocks in self._cut.values() if len(blocks[0].y) == size)
+            self._cut[width] = next(same, None) or [
+                self.data if size == n else self._slice(cut) for cut in cuts
+            ]
+        return self._cut[width]
+
+    def _block_size(self, width: int) -> int:
         x = self.data.x
         n, d = x.shape
         if self.sparse:
@@ -101,11 +130,7 @@ class HostStorage:
             # A block's Gram matrix must cost more to compute than to add to the total.
             most = max(HOST_BLOCK // (per_row + _ROW_TEMPORARIES), 4 * min(width, 512), 16)
         n_threads = min(self.threads.size, n * (per_row + _ROW_TEMPORARIES) // THREAD_SHARE)
-        size = even_block_size(-(-n // max(n_threads, 1)), most)
-        if size not in self._cut:
-            cuts = [slice(start, start + size) for start in range(0, n, size)]
-            self._cut[size] = [self.data] if size == n else [self._slice(cut) for cut in cuts]
-        return self._cut[size]
+        return even_block_size(-(-n // max(n_threads, 1)), most)
 
     def _slice(self, cut: slice) -> Block:
         return self.data.map(lambda part: part[cut])

@@ -31,6 +31,14 @@ class Threads(NamedTuple):
         others = [self.pool.submit(quiet, item) for item in items[1:]]
         return [function(items[0]), *(future.result() for future in others)]
 
+    def share_out[A, B](self, function: Callable[[A, "Threads"], B], items: Sequence[A]) -> list[B]:
+        """`function(item, threads)`: a thread for each item in turn, or all for an only one."""
+        if len(items) == 1 or self.size == 1 or self.pool is None:
+            return [function(item, self) for item in items]
+        alone = Threads(stop=self.stop)
+        quiet = np.errstate(all="ignore")(function)
+        return list(self.pool.map(quiet, items, [alone] * len(items)))
+
 
 @contextmanager
 def host_threads() -> Iterator[Threads]:

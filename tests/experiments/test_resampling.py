@@ -140,7 +140,7 @@ def test_weights_move_with_their_labels(n_classes):
     X, y, _ = jl.datasets.correlated(N, 2, n_classes=n_classes)
     weights = np.random.default_rng(0).uniform(0.5, 2, N)
     result = jl.permutation_test(KEY, X, y, weights=weights, n_classes=n_classes, draws=4)
-    order = draws.permutations(KEY, 2, 1, N)[0]
+    order = draws.permutations(KEY, 2, 1, N, True)[0]
     assert_array_equal(np.sort(order), np.arange(N))
 
     def ratio(y, weights):
@@ -156,7 +156,7 @@ def test_weights_move_with_their_labels(n_classes):
 def test_ties_and_failures_count_as_extreme(dtype):
     x, y = np.repeat([0, 1], 5), np.array([1, 0, 0, 0, 0, 1, 1, 1, 1, 0])
     result = jl.permutation_test(KEY, x.astype(dtype), y, draws=500)
-    hits = y[draws.permutations(KEY, 0, 500, 10)] @ x
+    hits = y[draws.permutations(KEY, 0, 500, 10, True)] @ x
     assert result.n_failed == np.isin(hits, [0, 5]).sum() > 0
     assert_allclose(result.p_value, (1 + np.isin(hits, [0, 1, 4, 5]).sum()) / 501, rtol=1e-6)
     assert "count as extreme" in repr(result)
