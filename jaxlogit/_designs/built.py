@@ -51,7 +51,8 @@ class Built(Dense):
         return values @ self.terms.T
 
     def gram(self, weights: Array, float32: bool = False) -> Array:
-        return (self.terms * weights) @ self.terms.T
+        scaled = self.terms * np.sqrt(weights)
+        return scaled @ scaled.T
 
     def dense(self) -> Array:
         return self.terms.T

@@ -35,7 +35,8 @@ class Grid(NamedTuple):
 
     @property
     def strongest_first(self) -> np.ndarray:
-        return np.lexsort((-self.penalty.l2.sum(axis=1), -np.sum(self.penalty.steepness, axis=1)))
+        l2 = self.penalty.l2
+        return np.lexsort((-l2.sum(axis=1), -(self.penalty.steepness + 0 * l2).sum(axis=1)))
 
     def at(self, index: Array) -> Penalties:
         return jax.tree.map(lambda part: part[index] if part.ndim == 2 else part, self.penalty)

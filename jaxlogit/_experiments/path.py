@@ -84,7 +84,7 @@ def solve_grid(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Soluti
     """NumPy arrays with a leading axis (G,), or (T, G) if y is a stack of T targets."""
     y, size = inputs.data.y, grid.size
     targets = y if y.ndim == 2 else [y]
-    if job.reduces(options):
+    if job.reduces(inputs):
         paths = [_solve_wide(replaced(inputs, y=t), options, grid, job) for t in targets]
         return paths[0] if y.ndim == 1 else stack_solutions(paths)
     smooth = inputs.penalty.smooth and not options.family.shape

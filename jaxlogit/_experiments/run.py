@@ -18,7 +18,7 @@ from jax import lax
 from jaxlogit._designs.built import Built
 from jaxlogit._experiments.aliases import shared_aliases, with_columns, without_columns
 from jaxlogit._experiments.batch import Batch, alone, on_host, replaced, stacked_batch, wants_x64
-from jaxlogit._experiments.wide import shared_span, solve_in_span
+from jaxlogit._experiments.wide import shared_span, solve_in_span, with_counted_rows
 from jaxlogit._fit import fit_traced
 from jaxlogit._input import Data, cast, is_sparse, is_traced, is_tracing
 from jaxlogit._problem import Inputs, Options, Solution, promised_accuracy
@@ -72,9 +72,9 @@ class Job:
             self._copy = Built.of(x, centre, np.float32)
         return self._copy
 
-    def reduces(self, options: Options) -> bool:
+    def reduces(self, inputs: Inputs) -> bool:
         """Whether a problem has yet to go into `span`."""
-        return self.span is not None and options.route.row_span is not False
+        return self.span is not None and inputs.data.x.shape[1] > len(self.span.root)
 
     def counted(self, solution: Solution) -> Solution:
         self.advance(int(np.sum(np.asarray(solution.status) != Status.NOT_CONVERGED)))
@@ -112,7 +112,7 @@ def finish(solution: Solution, inputs: Inputs, options: Options, data: Data) -> 
 
 def solve_batch(batch: Batch, options: Options, job: Job) -> Solution:
     """Results that were computed on an accelerator or a mesh stay there."""
-    if job.reduces(options):
+    if job.reduces(batch.typical):
         return _solve_wide(job.span, batch, options, job)
     batching = choose_batching(batch, options, job.n_batches)
     if batching is not Batching.COMPILED and (aliased := shared_aliases(batch, options)).any():
@@ -174,6 +174,8 @@ def _solve_each(batch: Batch, options: Options, indices: np.ndarray, job: Job) -
     solutions, flags, host = [], batch.flags, not stays_on_device(batch.typical, options)
     for index in indices.tolist():
         member = members_of(batch.members(index, 1, host), flags, 0)
+        if job.span is not None and not job.reduces(member):
+            member = with_counted_rows(member, options)
         solutions.append(solve_concrete(*alone(member, options)))
         job.advance(1)
     return stack_solutions(solutions)
@@ -183,13 +185,10 @@ def _attempt_stacked(batch: Batch, options: Options, job: Job) -> Solution:
     flags, x, short = batch.flags, batch.typical.data.x, is_short(batch, options, job.n_batches)
     pool = _pool(batch, options, job)
     options = options if short and pool is None else _as_promised(options)
-    design = None if pool is None else job.design(x, pool.centre)
-
-    def solver(problem: Any) -> Solution:
-        if pool is None:
-            return solve_well_posed(problem)
-        own_rows = bool(flags.data.weights or flags.data.offset)
-        return solve_from_pool(problem, pool, own_rows, problem.rows.in_float32(design))
+    solver: Callable[..., Solution] = solve_well_posed
+    if pool is not None:
+        own_rows, design = bool(flags.data.weights or flags.data.offset), job.design(x, pool.centre)
+        solver = functools.partial(solve_from_pool, pool=pool, own_rows=own_rows, design=design)
 
     def attempt(start: int, threads: Threads) -> Solution:
         members = batch.members(start, min(count, batch.size - start), True)

@@ -1,6 +1,5 @@
 """Wide ridge problems that share X are reduced to their rows' span once, and solved there."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -27,5 +26,13 @@ def solve_in_span(
     with np.errstate(all="ignore"):
         members = to_host(members)
         reduced, loose = span.reduced(members, options)
-        loose = dataclasses.replace(loose, route=loose.route._replace(row_span=False))
-        return span.expanded(solve(reduced, loose), members, options)
+        return span.expanded(solve(with_counted_rows(reduced, options), loose), members, options)
+
+
+def with_counted_rows(members: Inputs, options: Options) -> Inputs:
+    """Without the rows that no member weighs, such as a fold's held-out ones: the rest span less."""
+    data = members.data
+    if data.weights is None or data.weights.ndim > 1 or data.y.ndim > 1 or data.offset is not None:
+        return members
+    kept = (data.weights != 0) | ~options.family.is_label(data.y)
+    return members._replace(data=data.map(lambda part: part[kept])) if kept.any() else members

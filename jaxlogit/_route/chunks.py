@@ -28,7 +28,7 @@ def choose_batching(batch: Any, options: Options, repeats: int = 1) -> Batching:
         return Batching.COMPILED if on_device else Batching.STACKED
     (n, d), small = x.shape, is_small(x, options.n_logits)
     pooled = is_plain(batch, options) and batch.typical.penalty.smooth and "x" not in batch.varying
-    pooled &= d <= min(n, machine.CHEAP_TERMS) and x.nbytes <= machine.COPIED_BYTES
+    pooled &= d <= min(n - 1, machine.CHEAP_TERMS) and x.nbytes <= machine.COPIED_BYTES
     if not (small or pooled) or batch.size < (_LEAST_SMALL if small else _LEAST_POOLED):
         return Batching.LOOP
     # On a CPU, the compiled program is no faster.

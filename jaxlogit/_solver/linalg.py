@@ -23,25 +23,21 @@ def inverse_factor(matrix: Array, keep: Array, jitter: Array | None = None) -> A
     T is 0 outside `keep`, and is not finite if the matrix is not positive definite. `jitter`
     enlarges the diagonal by that fraction.
     """
-    xp, stacked = namespace(matrix), _any_stacked(matrix, keep, jitter)
-    if xp is np and not (stacked and len(keep) <= ELIMINATION_SIZE):
-        return _by_lapack(_inverse_factor_on_host, matrix, keep, 0 if jitter is None else jitter)
+    if not is_jax(matrix):
+        arrays = matrix, keep, 0 if jitter is None else jitter
+        if not _any_stacked(*arrays):
+            return _inverse_factor_on_host(*arrays)
+        if len(keep) > ELIMINATION_SIZE:
+            return each(_inverse_factor_on_host, *arrays)
+        return without_idle(_stacked_elimination, *arrays)
     both = keep[:, None] & keep[None, :]
-    eye = xp.eye(len(keep), dtype=matrix.dtype)
-    matrix = xp.where(both, matrix if jitter is None else matrix * (1 + jitter * eye), eye)
+    eye = jnp.eye(len(keep), dtype=matrix.dtype)
+    matrix = jnp.where(both, matrix if jitter is None else matrix * (1 + jitter * eye), eye)
     if len(keep) <= ELIMINATION_SIZE:
-        factor = without_idle(_by_elimination, matrix) if stacked else _by_elimination(matrix)
+        factor = _by_elimination(matrix)
     else:
         factor = lax.platform_dependent(matrix, cpu=_one_at_a_time, default=_by_library)
-    return xp.where(both, factor, 0)
-
-
-def _any_stacked(*arrays: Array) -> bool:
-    return Stacked in map(type, arrays)
-
-
-def _by_lapack(function: Callable[..., Any], *arrays: Array) -> Any:
-    return each(function, *arrays) if _any_stacked(*arrays) else function(*arrays)
+    return jnp.where(both, factor, 0)
 
 
 def _by_library(matrix: Array) -> Array:
@@ -72,29 +68,42 @@ def _inverse_factor_on_host(matrix: Array, keep: Array, jitter: float) -> Array:
 
 def _by_elimination(matrix: Array) -> Array:
     """Gram-Schmidt in the matrix's inner product, on the columns of the identity."""
-    xp, size = namespace(matrix), len(matrix)
-    position = xp.arange(size)
+    size = len(matrix)
+    position = jnp.arange(size)
 
     def eliminate(j: Array, work: Array) -> Array:
-        multiple = xp.where(position > j, work[j] / work[j, j], 0)
+        multiple = jnp.where(position > j, work[j] / work[j, j], 0)
         return work - work[:, j][:, None] * multiple[None, :]
 
-    work = xp.concatenate([matrix, xp.eye(size, dtype=matrix.dtype)])
-    if xp is np:  # in Fortran's order, NumPy's inner loops run along the members
-        work = functools.reduce(lambda w, j: eliminate(j, w), range(size - 1), work.copy("F"))
-        return (work[size:] / np.sqrt(diagonal(work[:size]))).copy()
+    work = jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)])
     work = lax.fori_loop(0, size - 1, eliminate, work)
     return work[size:] * lax.rsqrt(diagonal(work[:size]))[None, :]
 
 
+def _stacked_elimination(matrix: Array, keep: Array, jitter: Array) -> Stacked:
+    """The same, in place. The members lie on the last axis, along which NumPy's loops run."""
+    size, both, eye = len(keep), keep[:, None] & keep[None, :], np.eye(len(keep))
+    start = np.where(both, matrix * (1 + jitter * eye), eye).values
+    work = np.empty((2 * size, size, len(start)))
+    work[:size], work[size:] = start.transpose(1, 2, 0), eye[..., None]
+    for j in range(size - 1):
+        rows = work[j + 1 : size + j + 1]  # the others are done, or 0 in this column
+        rows[:, j + 1 :] -= rows[:, j, None] * (work[j, j + 1 :] / work[j, j])
+    factor = work[size:] / np.sqrt(work[:size].diagonal().T)
+    return np.where(both, Stacked(factor.transpose(2, 0, 1).copy()), 0)
+
+
+def _any_stacked(*arrays: Array) -> bool:
+    return Stacked in map(type, arrays)
+
+
 def solve_positive(matrix: Array, keep: Array, vector: Array, jitter: float) -> Array:
     """Solve the equations in `keep` for the unknowns in `keep`. The others are 0."""
-    if is_jax(matrix) or (_any_stacked(matrix, keep, vector) and len(keep) <= ELIMINATION_SIZE):
+    stacked = _any_stacked(matrix, keep, vector, jitter)
+    if stacked and len(keep) > ELIMINATION_SIZE:
+        return each(solve_positive, matrix, keep, vector, jitter)
+    if stacked or is_jax(matrix):
         return apply_inverse(inverse_factor(matrix, keep, jitter), vector)
-    return _by_lapack(_solve_on_host, matrix, keep, vector, jitter)
-
-
-def _solve_on_host(matrix: Array, keep: Array, vector: Array, jitter: float) -> Array:
     solution, kept = np.zeros_like(vector), np.flatnonzero(keep)
     if len(kept):
         part = matrix.take(kept, axis=0).take(kept, axis=1)

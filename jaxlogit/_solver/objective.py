@@ -218,10 +218,6 @@ def build_objective(problem: Problem, centre: Array = None) -> Objective:
     ).penalised(penalty)
 
 
-def _builds(rows: Storage) -> bool:
-    return isinstance(rows, HostStorage) and rows.builds
-
-
 def _survey(rows: Storage, options: Options) -> tuple[Totals, Array]:
     """The totals of the labels, and the factor that gives the weights their Kish size."""
     labels, family = rows.columns(np.arange(0)), options.family
@@ -238,11 +234,13 @@ def _centre(problem: Problem) -> tuple[Array, bool]:
     xp, n, dtype = rows.xp, len(rows.data.y), rows.data.y.dtype
     if rows.sparse or not problem.options.intercept:
         return xp.zeros_like(like), xp is jnp
+    if isinstance(rows, HostStorage) and rows.builds:
+        return np.ones(n) @ rows.data.x.astype(dtype, copy=False) / n, True
     probe = rows.sample(n // _PROBE_ROWS if n > 16 * _PROBE_ROWS else 1)
     totals = probe.reduce(reductions.column_sums)
     # Rounded as the sweeps will round it, so that they and `to_caller` agree.
     centre = (totals["sum"] / totals["count"]).astype(dtype).astype(like.dtype)
-    if xp is jnp or _builds(rows) or type(centre) is Stacked:
+    if xp is jnp or type(centre) is Stacked:
         return centre, True
     few = probe.data.x[:: 1 + probe.data.x.size // _PROBE_NUMBERS]
     harmless = (1e3 if dtype == np.float64 else 4) * np.abs(few - centre).mean(axis=0)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxlogit._designs.built import Built
 from jaxlogit._designs.choose import Predictor
 from jaxlogit._problem import Inputs, Problem, Solution, Target
 from jaxlogit._route.plan import make_plan, shares_curvature
@@ -29,7 +30,8 @@ from jaxlogit._solver.pooled_proof import (
 from jaxlogit._solver.proof import Measured, Proof, by_hessian
 from jaxlogit._solver.steps import Proximal, QuasiNewton
 from jaxlogit._solver.strategy import first_budget, prepare, solve_well_posed, to_solution
-from jaxlogit._storage.protocol import Block, Storage, Totals
+from jaxlogit._storage.protocol import Block, Totals
+from jaxlogit._storage.stacked import StackedStorage
 from jaxlogit._xp import Array, choose, namespace
 
 _MOST_STEPS = 40
@@ -106,14 +108,14 @@ def make_pool(problem: Problem, like: Pool | None = None, resampled: bool = Fals
 
 
 def solve_from_pool(
-    problem: Problem, pool: Pool, own_rows: bool, rough_rows: Storage | None = None
+    problem: Problem, pool: Pool, own_rows: bool, design: Built | None = None
 ) -> Solution:
     """`solve_well_posed`, for a member. `own_rows` says that it has its own weights or offsets.
 
-    `rough_rows` are the same rows in float32, which steer the first steps at half the cost.
+    `design` is X in float32, about the pool's centre. It steers the first steps at half the cost.
     """
     objective, plan = build_objective(problem, pool.centre), make_plan(problem)
-    rough = objective if rough_rows is None else objective.replace(rows=rough_rows)
+    rough = objective if design is None else _in_float32(objective, design)
     hessian = add_diagonal(pool.hessian, objective.spread(problem.penalty.l2) * pool.unit)
     ratio = _information(objective) / pool.information
     # Resamples all start at one point, so their first logits are shared.
@@ -135,11 +137,19 @@ def solve_from_pool(
         rule = rule._replace(scale=rule.scale / ratio, forecast=forecast)
     budget = first_budget(problem, objective, plan._replace(method=Method.FULL))
     budget, spent = objective.xp.minimum(budget, _MOST_STEPS), 0
-    if rough_rows is not None:
+    if design is not None:
         loose = Target(*(_LAST_STEP * part for part in target[:2]), _LAST_STEP**2 * target.gap)
         (theta, _, _, spent), rule = descend(rough, loose, rule, _on_trust, theta, budget // 2)
     outcome, _ = descend(objective, target, rule, prove, theta, budget - spent)
     return to_solution(objective, outcome, spent)
+
+
+def _in_float32(objective: Objective, design: Built) -> Objective:
+    assert isinstance(objective.rows, StackedStorage)
+    return objective.replace(
+        rows=objective.rows.in_float32(design, objective.unit),
+        predictor=dataclasses.replace(objective.predictor, weight_unit=None),
+    )
 
 
 def _on_trust(_: Any, point: Point, step: Array) -> Proof:

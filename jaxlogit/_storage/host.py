@@ -5,13 +5,13 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogit._designs.built import Built
-from jaxlogit._route.machine import BUILT_NUMBERS, HOST_BLOCK, THREAD_SHARE
+from jaxlogit._route.machine import BUILT_COLUMNS, BUILT_NUMBERS, HOST_BLOCK, THREAD_SHARE
 from jaxlogit._storage.progress import progress
 from jaxlogit._storage.protocol import (
     Block,
@@ -79,7 +79,8 @@ class HostStorage:
     def builds(self) -> bool:
         """Whether X is so small that sweeps should share one centred copy."""
         x, y = self.data.x, self.data.y
-        return x.size <= BUILT_NUMBERS and y.dtype == np.float64 and not self.sparse
+        small = x.size <= BUILT_NUMBERS and x.shape[1] <= BUILT_COLUMNS
+        return small and y.dtype == np.float64 and not self.sparse
 
     def about(self, centre: np.ndarray) -> "HostStorage":
         """For sweeps about this centre: with that copy, as a `Design`, in place of X."""
@@ -87,7 +88,7 @@ class HostStorage:
             return self
         return self._of(self.data._replace(x=Built.of(self.data.x, centre)))
 
-    def _of(self, data: Block) -> "HostStorage":
+    def _of(self, data: Block) -> Self:
         return dataclasses.replace(self, data=data)
 
     def _gather(self, array: Any, indices: np.ndarray) -> Any:

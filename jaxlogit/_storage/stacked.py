@@ -1,6 +1,5 @@
 """Sweeps over the rows of several problems at once, on the host. See `_stacked`."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,6 +10,7 @@ from jaxlogit._route.machine import CHUNK_CACHE, STACKED_BLOCK, STACKED_ROWS
 from jaxlogit._stacked import stacked_numpy, without_idle
 from jaxlogit._storage.host import HostStorage
 from jaxlogit._storage.protocol import Block, Reduction, Totals, even_block_size
+from jaxlogit._xp import Array
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,11 @@ class StackedStorage(HostStorage):
 
         return without_idle(total, self.data, args)
 
-    def in_float32(self, design: Built) -> "StackedStorage":
-        """With a `design` that is so, and centred already."""
-        rows = self.data._replace(x=None).map(lambda part: part.astype(np.float32, copy=False))
-        return dataclasses.replace(self, data=rows._replace(x=design))
+    def in_float32(self, design: Built, unit: Array) -> "StackedStorage":
+        """With a `design` that is so, and centred already; and the weights times `unit`."""
+        weights = None if self.data.weights is None else self.data.weights * unit
+        rows = self.data._replace(x=None, weights=weights)
+        return self._of(rows.map(lambda part: part.astype(np.float32))._replace(x=design))
 
     def _block_size(self, width: int) -> int:
         n, x = len(self.data.y), self.data.x
