@@ -118,8 +118,8 @@ class _Working(threading.local):
 _working = _Working()
 
 
-def any_member(flag: Stacked) -> bool:
-    return bool(_among_working(flag.values).any())
+def any_member(flag: Any) -> bool:
+    return bool(_among_working(flag.values).any() if type(flag) is Stacked else flag)
 
 
 def split[T](condition: Stacked, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:

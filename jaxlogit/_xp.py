@@ -32,7 +32,10 @@ def is_jax(value: object) -> bool:
 
 def namespace(*arrays: object) -> Any:
     """`jax.numpy` if any argument is a JAX array or tracer, and otherwise `numpy`."""
-    return jnp if any(map(is_jax, arrays)) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and is_jax(array):
+            return jnp
+    return np
 
 
 def with_solver_settings[F: Callable[..., Any]](function: F) -> F:
@@ -54,8 +57,11 @@ def loop[T](running: Callable[[T], Array], advance: Callable[[T], T], state: T) 
     """Apply `advance` while `running(state)`."""
     if any(map(is_jax, jax.tree.leaves(state))):
         return lax.while_loop(running, advance, state)
-    while any_member(going) if type(going := running(state)) is Stacked else going:
+    while type(going := running(state)) is not Stacked and going:
+        state = advance(state)
+    while any_member(going):
         state = if_needed(going, functools.partial(advance, state), state)
+        going = running(state)
     return state
 
 

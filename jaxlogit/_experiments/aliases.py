@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxlogit._experiments.batch import Batch, alone, replaced
 from jaxlogit._problem import Inputs, Options, Solution
-from jaxlogit._run.concrete import solve_concrete
+from jaxlogit._route.place import stays_on_device
+from jaxlogit._run.concrete import solve_concrete, to_host
 from jaxlogit._run.traced import members_of
 
 _LEAST_MEMBERS = 8  # to repay the fit that finds them
@@ -19,6 +20,8 @@ def shared_aliases(batch: Batch, options: Options) -> np.ndarray:
     # A start may lean on an aliased column, and another penalty may identify it.
     if batch.typical.init is not None or not {*batch.varying} <= {"y", "weights", "offset"}:
         return none
+    if stays_on_device(batch.typical, options):
+        return none
     if batch.aliased is not None:
         return batch.aliased
     if not options.unpenalised_columns or batch.size < _LEAST_MEMBERS:
@@ -29,10 +32,10 @@ def shared_aliases(batch: Batch, options: Options) -> np.ndarray:
 
 
 def without_columns(batch: Batch, options: Options, aliased: np.ndarray) -> tuple[Batch, Options]:
-    kept, data = np.flatnonzero(~aliased), batch.typical.data
+    kept, data = np.flatnonzero(~aliased), to_host(batch.typical).data
     penalty = jax.tree.map(lambda values: values[kept], batch.typical.penalty)
     unpenalised = tuple(np.flatnonzero(np.isin(kept, options.unpenalised_columns)).tolist())
-    typical = Inputs(data._replace(x=jax.device_get(data.x)[:, kept]), penalty)
+    typical = Inputs(data._replace(x=data.x[:, kept]), penalty)
     return batch._replace(typical=typical), dataclasses.replace(
         options, unpenalised_columns=unpenalised
     )

@@ -50,7 +50,8 @@ def stacked_batch(inputs: Inputs, options: Options) -> Batch:
     def own(start: Any, count: int, host: bool) -> dict[str, Array]:
         if is_traced(start):
             return {k: lax.dynamic_slice_in_dim(a, start, count) for k, a in stacks.items()}
-        return {k: a if count == len(a) else a[start : start + count] for k, a in stacks.items()}
+        whole = {k: on_host(a) for k, a in stacks.items()} if host else stacks
+        return {k: a if count == len(a) else a[start : start + count] for k, a in whole.items()}
 
     batch = Batch(0, inputs, own, tuple(stacks))
     if "x" in stacks:  # then nothing is pooled, and only the shapes matter

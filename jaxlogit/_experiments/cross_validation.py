@@ -12,9 +12,10 @@ from jaxlogit._experiments.batch import on_host, replaced, stacked_batch
 from jaxlogit._experiments.draws import used_rows
 from jaxlogit._experiments.folds import Split, make_splits
 from jaxlogit._experiments.grids import Grid, check_grid_fits, check_targets, make_grid
+from jaxlogit._experiments.job import start_job
 from jaxlogit._experiments.many import as_stacked_data
 from jaxlogit._experiments.path import describe_grids, solve_grid
-from jaxlogit._experiments.run import finish, solve_batch, stack_solutions, start_job
+from jaxlogit._experiments.run import finish, solve_batch, stack_solutions
 from jaxlogit._families.protocol import Family
 from jaxlogit._fit import fit_concrete
 from jaxlogit._input import Data, check_aligned

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxlogit._experiments.batch import Batch, replaced, stacked_batch
 from jaxlogit._experiments.grids import Grid, check_targets, make_grid
-from jaxlogit._experiments.run import Job, finish, settled, solve_batch, stack_solutions, start_job
+from jaxlogit._experiments.job import Job, start_job
+from jaxlogit._experiments.run import finish, settled, solve_batch, stack_solutions
 from jaxlogit._experiments.wide import solve_in_span
 from jaxlogit._input import as_data
 from jaxlogit._problem import Inputs, Options, Solution
@@ -17,6 +18,7 @@ from jaxlogit._result import Fit
 from jaxlogit._route.chunks import choose_batching, is_short
 from jaxlogit._route.route import Batching
 from jaxlogit._run.path import solve_path
+from jaxlogit._solver.row_span import RowSpan
 from jaxlogit._status import Status
 from jaxlogit._xp import Array
 
@@ -84,8 +86,8 @@ def solve_grid(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Soluti
     """NumPy arrays with a leading axis (G,), or (T, G) if y is a stack of T targets."""
     y, size = inputs.data.y, grid.size
     targets = y if y.ndim == 2 else [y]
-    if job.reduces(inputs):
-        paths = [_solve_wide(replaced(inputs, y=t), options, grid, job) for t in targets]
+    if span := job.span_for(inputs):
+        paths = [_solve_wide(span, replaced(inputs, y=t), options, grid, job) for t in targets]
         return paths[0] if y.ndim == 1 else stack_solutions(paths)
     smooth = inputs.penalty.smooth and not options.family.shape
     if smooth and _beats_warm_starts(batch := _grid_batch(inputs, options), options, job):
@@ -101,11 +103,11 @@ def solve_grid(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Soluti
     return paths[0] if y.ndim == 1 else stack_solutions(paths)
 
 
-def _solve_wide(inputs: Inputs, options: Options, grid: Grid, job: Job) -> Solution:
+def _solve_wide(span: RowSpan, inputs: Inputs, options: Options, grid: Grid, job: Job) -> Solution:
     def solve(reduced: Inputs, options: Options) -> Solution:
         return solve_grid(reduced, options, grid._replace(penalty=reduced.penalty), job)
 
-    solution = solve_in_span(job.span, solve, inputs, options)
+    solution = solve_in_span(span, solve, inputs, options)
     return settled(solution, stacked_batch(inputs, options), options, job)
 
 

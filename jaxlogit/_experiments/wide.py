@@ -30,7 +30,7 @@ def solve_in_span(
 
 
 def with_counted_rows(members: Inputs, options: Options) -> Inputs:
-    """Without the rows that no member weighs, such as a fold's held-out ones: the rest span less."""
+    """Without the rows that no member weighs, such as held-out ones. The rest span less."""
     data = members.data
     if data.weights is None or data.weights.ndim > 1 or data.y.ndim > 1 or data.offset is not None:
         return members

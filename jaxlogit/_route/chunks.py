@@ -27,13 +27,15 @@ def choose_batching(batch: Any, options: Options, repeats: int = 1) -> Batching:
         on_device = route.place in (Place.DEVICE, Place.COPY)
         return Batching.COMPILED if on_device else Batching.STACKED
     (n, d), small = x.shape, is_small(x, options.n_logits)
-    pooled = is_plain(batch, options) and batch.typical.penalty.smooth and "x" not in batch.varying
+    plain = is_plain(batch, options) and batch.typical.penalty.smooth
+    pooled = plain and "x" not in batch.varying and n * d >= machine.POOLED_NUMBERS
     pooled &= d <= min(n - 1, machine.CHEAP_TERMS) and x.nbytes <= machine.COPIED_BYTES
     if not (small or pooled) or batch.size < (_LEAST_SMALL if small else _LEAST_POOLED):
         return Batching.LOOP
-    # On a CPU, the compiled program is no faster.
-    seconds = repeats * _loop_seconds(batch, options) / machine.STACKED_GAIN
-    pays = seconds > machine.COMPILE_SECONDS and machine.is_accelerated(x)
+    gain = machine.STACKED_GAIN if plain else 1
+    compilations = repeats * _loop_seconds(batch, options) / gain / machine.COMPILE_SECONDS
+    # On a CPU, a program beats NumPy only on small members, and by 1.5 to 3 times.
+    pays = compilations > 1 and (machine.is_accelerated(x) or (compilations > 3 and not pooled))
     return Batching.COMPILED if pays else Batching.STACKED
 
 
@@ -60,7 +62,7 @@ def is_plain(batch: Any, options: Options) -> bool:
 
 
 def chunk_size(batch: Any, options: Options, pooled: bool, threads: int = 0) -> int:
-    """`threads` counts those of a stacked batch."""
+    """`threads` counts those of the CPU, if they do the work."""
     x, n_logits = batch.typical.data.x, options.n_logits
     n, d = x.shape
     terms = n_logits * (d + 1)

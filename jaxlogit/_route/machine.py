@@ -48,7 +48,7 @@ COMPILE_SECONDS = 3.0  # an estimate
 # Batches.
 MEMBER_SECONDS, NUMBER_SECONDS = 5e-4, 6e-9  # CPU: a fit on the host, and each entry of its X
 LOOP_SECONDS = 0.3  # chosen: a batch that a loop would finish sooner is short
-STACKED_GAIN = 10  # CPU: about how many times faster than a loop members run side by side
+STACKED_GAIN = 10  # CPU: stacked binary ridge members cost this much less than the above
 CHUNK_CACHE, CHUNK_MEMORY = 2**18, 2**23  # CPU: numbers, of small data sets and of pooled members
 GPU_CHUNK = 2**27  # chosen: numbers
 POOLED_NUMBERS = 8192  # CPU: in a smaller X, members are quicker with their own Hessians

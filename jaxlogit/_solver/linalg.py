@@ -52,18 +52,19 @@ _one_at_a_time.defjvp(functools.partial(jax.jvp, _by_library))
 
 
 def _inverse_factor_on_host(matrix: Array, keep: Array, jitter: float) -> Array:
-    kept = np.flatnonzero(keep)
-    whole = len(kept) == len(keep)
-    work = matrix.copy() if whole else matrix.take(kept, axis=0).take(kept, axis=1)
-    if len(kept):
-        work.flat[:: len(kept) + 1] *= 1 + jitter
-        lower, failed = lapack.dpotrf(work.T, lower=True, overwrite_a=True)
-        work = work * np.nan if failed else lapack.dtrtri(lower, True, overwrite_c=True)[0].T
-    if whole:
+    if np.count_nonzero(keep) < len(keep):
+        factor, kept = np.zeros(matrix.shape), np.flatnonzero(keep)
+        if len(kept):
+            part = matrix.take(kept, axis=0).take(kept, axis=1)
+            factor[np.ix_(kept, kept)] = _inverse_factor_on_host(part, keep[kept], jitter)
+        return factor
+    work = matrix.copy()
+    if not len(work):
         return work
-    factor = np.zeros(matrix.shape)
-    factor[np.ix_(kept, kept)] = work
-    return factor
+    if jitter:
+        work.ravel()[:: len(work) + 1] *= 1 + jitter
+    lower, failed = lapack.dpotrf(work.T, lower=True, overwrite_a=True)
+    return work * np.nan if failed else lapack.dtrtri(lower, True, overwrite_c=True)[0].T
 
 
 def _by_elimination(matrix: Array) -> Array:
@@ -172,8 +173,8 @@ def diagonal(matrix: Array) -> Array:
 def add_diagonal(matrix: Array, values: Array) -> Array:
     if is_jax(matrix) or _any_stacked(matrix, values):
         return matrix + namespace(matrix).eye(len(values), dtype=matrix.dtype) * values[None, :]
-    if not values.any():
+    if not np.count_nonzero(values):
         return matrix
     total = matrix.copy()
-    total.flat[:: len(values) + 1] += values
+    total.ravel()[:: len(values) + 1] += values
     return total

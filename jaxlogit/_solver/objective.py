@@ -59,7 +59,7 @@ class Objective:
     def family(self) -> Family:
         return self.options.family
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return (*self.family.shape, len(self.predictor.centre) + 1)
 
@@ -72,7 +72,7 @@ class Objective:
         """What the penalties add to the diagonal of a Hessian."""
         return self.penalty.l2
 
-    @property
+    @functools.cached_property
     def eps(self) -> float:
         """The rounding of the sweeps."""
         return float(np.finfo(self.rows.data.y.dtype).eps)
@@ -102,7 +102,7 @@ class Objective:
 
     def spread(self, per_column: Array, intercept: Any = 0) -> Array:
         """`per_parameter`, for a (d,) vector."""
-        first = self.xp.full(1, intercept, per_column.dtype)
+        first = np.array([intercept], per_column.dtype)
         return self.per_parameter(self.xp.concatenate([first, per_column]))
 
     def penalised(self, penalty: Penalties) -> "Objective":
@@ -197,8 +197,8 @@ def build_objective(problem: Problem, centre: Array = None) -> Objective:
     status = xp.where(valid, xp.where(one_class, Status.SEPARATED, RUNNING), Status.INVALID_INPUT)
 
     shape, class_mask = (*family.shape, len(penalty.l2) + 1), None
-    is_intercept = xp.broadcast_to(xp.arange(shape[-1]) == 0, shape)
-    free = ~is_intercept | options.intercept
+    is_intercept = np.zeros(shape, bool) | (np.arange(shape[-1]) == 0)
+    free = xp.asarray(~is_intercept | options.intercept)
     if family.shift_invariant:  # then a class with no rows can be switched off
         free &= present[:, None]
         class_mask = xp.where(present, 0, -np.inf).astype(classes.dtype)[:, None]
