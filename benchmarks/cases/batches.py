@@ -1,6 +1,6 @@
 """Many fits at once, against loops. The error is the worst among the members that a loop runs.
 
-Each call makes its own key, as a script must, so a first call includes the start of JAX's backend.
+The bootstrap makes its own key, as a script must, and JAX compiles for that in the first call.
 """
 
 import dataclasses
@@ -69,7 +69,7 @@ def cross_validation(scale):
     folds, problems = five_folds(X, y, grid)
 
     def ours():
-        result = jl.cross_validate(jax.random.key(0), X, y, l2_grid=grid, folds=folds)
+        result = jl.cross_validate(None, X, y, l2_grid=grid, folds=folds)
         return result.fold_fits[0].params
 
     rivals = [peers.scikit_learn_cv(X, y, grid, folds, solver) for solver in (CHOLESKY, CG, LBFGS)]

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxlogit._designs.dense import Dense
-from jaxlogit._route.machine import STACKED_BLOCK
+from jaxlogit._route.machine import UNPACKED_NUMBERS
 from jaxlogit._stacked import Stacked
 from jaxlogit._xp import Array
 
@@ -24,7 +24,7 @@ class Built(Dense):
         if type(x) is Stacked or type(centre) is Stacked:
             return Built(np.concatenate([np.ones((1, len(x))), x.T.copy() - centre[:, None]]))
         terms = np.empty((x.shape[1] + 1, len(x)), dtype)
-        terms[0], size = 1, max(STACKED_BLOCK // len(terms), 64)
+        terms[0], size = 1, max(UNPACKED_NUMBERS // 4 // len(terms), 64)
         for start in range(0, len(x), size):  # a transpose is quick only within the cache
             cut = slice(start, start + size)
             np.subtract(x[cut].T, centre[:, None], out=terms[1:, cut], casting="unsafe")

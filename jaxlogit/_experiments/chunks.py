@@ -44,7 +44,7 @@ def attempt_stacked(batch: Batch, options: Options, job: Job) -> Solution:
         return job.counted(solution)
 
     with host_threads() as threads:
-        count = chunk_size(batch, options, pool is not None, threads.size)
+        count = chunk_size(batch, options, pool is not None, threads.size, stacked=True)
         return joined(threads.share_out(attempt, range(0, batch.size, count)))
 
 
@@ -57,7 +57,9 @@ def diagnose_stacked(
         return job.counted(solve_stacked(diagnose, members, batch.flags, options, threads, last))
 
     with host_threads() as threads:
-        count = chunk_size(batch._replace(size=len(indices)), options, False, threads.size)
+        count = chunk_size(
+            batch._replace(size=len(indices)), options, False, threads.size, stacked=True
+        )
         return joined(threads.share_out(settle, range(0, len(indices), count)))
 
 
@@ -80,7 +82,7 @@ def attempt_compiled(batch: Batch, options: Options, job: Job) -> Solution:
         return job.counted(part if start == first else _from_members(part, np.s_[first - start :]))
 
     with host_threads() if threaded else nullcontext(Threads()) as threads:
-        count = chunk_size(batch, options, pool is not None, threads.size if threaded else 0)
+        count = chunk_size(batch, options, pool is not None, threads.size)
         parts = threads.share_out(attempt, range(0, batch.size, count))
     return parts[0] if len(parts) == 1 and is_jax(parts[0].status) else joined(parts)
 

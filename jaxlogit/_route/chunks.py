@@ -61,23 +61,24 @@ def is_plain(batch: Any, options: Options) -> bool:
     return not options.family.shape and batch.typical.penalty.convex
 
 
-def chunk_size(batch: Any, options: Options, pooled: bool, threads: int = 0) -> int:
-    """`threads` counts those of the CPU, if they do the work."""
+def chunk_size(
+    batch: Any, options: Options, pooled: bool, threads: int = 1, stacked: bool = False
+) -> int:
     x, n_logits = batch.typical.data.x, options.n_logits
     n, d = x.shape
     terms = n_logits * (d + 1)
     own_hessian = not pooled or "l2" in batch.varying or not batch.typical.penalty.smooth
     numbers = 30 * terms + (terms**2 if own_hessian and holds_hessian(n_logits, d) else 0)
     numbers += n if pooled else n * terms
-    if not threads and machine.is_accelerated(x):
+    if not stacked and machine.is_accelerated(x):
         most = machine.GPU_CHUNK * (1 if pooled else 2) // numbers
     elif pooled:
         most = min(machine.PRODUCT_MEMBERS, machine.CHUNK_MEMORY // numbers)
     else:
-        most = machine.CHUNK_CACHE // numbers
+        most = (machine.STACKED_CHUNK if stacked else machine.CHUNK_CACHE) // numbers
     most = max(options.route.chunk or most, 1)
-    # As many chunks for each thread. A single chunk has all threads for its rows.
-    share = -(-batch.size // threads) if threads and batch.size > most else batch.size
+    whole = stacked and batch.size <= most  # a single chunk has all the threads for its rows
+    share = batch.size if whole else -(-batch.size // threads)
     return even_block_size(share, most)
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jaxlogit._designs.built import Built
-from jaxlogit._route.machine import CHUNK_CACHE, STACKED_BLOCK, STACKED_ROWS
+from jaxlogit._route.machine import STACKED_BLOCK, STACKED_CHUNK, STACKED_ROWS
 from jaxlogit._stacked import stacked_numpy, without_idle
 from jaxlogit._storage.host import HostStorage
 from jaxlogit._storage.protocol import Block, Reduction, Totals, even_block_size
@@ -33,7 +33,7 @@ class StackedStorage(HostStorage):
 
     def _block_size(self, width: int) -> int:
         n, x = len(self.data.y), self.data.x
-        if x.size * self.members <= CHUNK_CACHE:  # the chunk is sized to hold all its rows
+        if x.size * self.members <= STACKED_CHUNK:  # the chunk is sized to hold all its rows
             return n
         most = max(STACKED_BLOCK // (self.members * width), STACKED_ROWS)
         return even_block_size(-(-n // self.threads.size), most)

@@ -11,26 +11,35 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import jaxlogit as jl
 from jaxlogit import Status
-from jaxlogit._experiments import run
+from jaxlogit._experiments import aliases, chunks, run
+from jaxlogit._route.route import Place
+from jaxlogit._solver.row_span import RowSpan
 from jaxlogit._storage import progress
 
 N, D = 1000, 9
 
 
 @pytest.fixture
-def compiled(monkeypatch, force):
-    """Small batches take the route of large ones, in several chunks. Lists who was refitted."""
+def refitted(monkeypatch):
+    """Lists the members that were fitted alone."""
     refitted, solve_each = [], run._solve_each
 
     def spy(batch, options, indices, job):
         refitted.extend(indices)
         return solve_each(batch, options, indices, job)
 
-    force(chunk=4)
     monkeypatch.setattr(run, "_solve_each", spy)
+    return refitted
+
+
+@pytest.fixture(params=["stacked", pytest.param("compiled", marks=pytest.mark.slow)])
+def chunked(request, force, refitted):
+    """Small batches take the routes of large ones, in several chunks."""
+    force(chunk=4, place=Place.DEVICE if request.param == "compiled" else None)
     return refitted
 
 
@@ -77,27 +86,26 @@ def assert_like_single_fits(fits, accuracy=1e-3, **arguments):
         assert squared * weights.sum() / (weights @ weights) < accuracy**2
 
 
-def test_bad_members_spoil_no_other_in_a_loop():
+def test_bad_members_spoil_no_other_in_a_loop(force):
+    force(chunk=0)
     X, Y, W = troubled()
     fits = jl.fit_many(X, Y, weights=W)
     assert fits.status.tolist() == [0, 1, 1, 3, 3, 0, 0, 0, 0] and fits.aliased[0, -1]
     assert_like_single_fits(fits, X=X, y=list(Y), weights=list(W))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "accuracy"), [(np.float64, 1e-3), (np.float32, 1e-2)])
-def test_bad_members_spoil_no_other_in_chunks(compiled, dtype, accuracy):
+def test_bad_members_spoil_no_other_in_chunks(chunked, dtype, accuracy):
     X, Y, W = troubled()
     fits = jl.fit_many(X.astype(dtype), Y, weights=W)
-    assert compiled == [0, 1]
+    assert chunked == [0, 1]
     assert type(fits.coef) is np.ndarray and fits.coef.dtype == dtype
     assert_like_single_fits(
         fits, accuracy, X=X.astype(dtype) * np.ones(1), y=list(Y), weights=list(W)
     )
 
 
-@pytest.mark.slow
-def test_a_faint_penalty_still_zeroes_a_level_that_a_member_lacks(compiled):
+def test_a_faint_penalty_still_zeroes_a_level_that_a_member_lacks(chunked):
     X, Y, W = troubled()
     Y[1:5], W[1:6] = Y[6], W[6]
     fits = jl.fit_many(X, Y, weights=W, l2=np.r_[np.zeros(D - 1), 1e-5])
@@ -113,7 +121,8 @@ def test_vmap_gives_the_statuses_of_single_fits(jax_dtype):
 
 
 @pytest.mark.slow
-def test_fit_many_under_jit_in_chunks(compiled):
+def test_fit_many_under_jit_in_chunks(force):
+    force(chunk=4)
     X, Y, _ = troubled()
     l2 = np.array([0, 1, 10, -1, 100, 1e3, np.nan, 1e5, 1e-3])
     with jax.enable_x64(True):
@@ -142,38 +151,159 @@ def test_vmap_does_not_copy_a_shared_x():
     assert memory.temp_size_in_bytes < members / 8 * (4 * n * d)
 
 
-def test_many_data_sets(compiled):
+def test_many_data_sets(chunked):
     X, y, _ = jl.datasets.correlated(9 * 50, 3, 0.5)
     X, y = X.reshape(9, 50, 3), y.reshape(9, 50)
     X[0, :, 2], y[1], X[2, 3, 1] = X[0, :, 0], X[1, :, 1] > 0, np.inf
     fits = jl.fit_many(X, y)
-    assert compiled == [0, 1, 2]
+    assert chunked == [0, 1, 2]
     assert_like_single_fits(fits, X=list(X), y=list(y))
 
 
-def test_unlike_targets_offsets_and_penalties_share_x(compiled):
+def test_unlike_targets_offsets_and_penalties_share_x(chunked):
     X, _, _ = jl.datasets.correlated(N, 24, 0.5)
     rng = np.random.default_rng(0)
     offset, l2 = rng.normal(0, 0.5, (10, N)), np.geomspace(1e-2, 1e3, 10)
     eta = rng.normal(0, 0.3, (10, 24)) @ X.T + np.linspace(-5, 1, 10)[:, None] + offset
     Y = rng.random(eta.shape) < jl.sigmoid(eta)
     fits = jl.fit_many(X, Y, offset=offset, l2=l2[:, None])
-    assert not compiled
+    assert not chunked
     assert_allclose(fits.l2, np.outer(l2, np.ones(24)))
     assert_like_single_fits(fits, X=X, y=list(Y), offset=list(offset), l2=list(l2))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("route", ["loop", "compiled"])
 @pytest.mark.parametrize("model", ["lasso", "multinomial"])
-def test_other_models(request, route, model):
-    if route == "compiled":
-        request.getfixturevalue("compiled")
+@pytest.mark.parametrize(
+    "route",
+    [
+        {"chunk": 0},
+        {"chunk": 4},
+        pytest.param({"chunk": 4, "place": Place.DEVICE}, marks=pytest.mark.slow),
+    ],
+    ids=["loop", "stacked", "compiled"],
+)
+def test_other_models(force, route, model):
+    force(**route)
     n_classes = 3 if model == "multinomial" else None
     X, y, _ = jl.datasets.correlated(N, D, 0.5, n_classes=n_classes)
     name, penalty = "l2" if n_classes else "l1", np.r_[0, np.geomspace(0.1, 100, 7)]
     fits = jl.fit_many(X, y, n_classes=n_classes, **{name: penalty[:, None]})
     assert_like_single_fits(fits, X=X, y=y, n_classes=n_classes, **{name: list(penalty)})
+
+
+@pytest.mark.parametrize("arguments", [{"firth": True}, {"lower": 0.0}, {"intercept": False}])
+def test_stacked_members_are_those_of_a_loop(force, refitted, arguments):
+    X, y, _ = jl.datasets.correlated(6 * 60, 3, 0.5)
+    X, y = X.reshape(6, 60, 3), y.reshape(6, 60)
+    fits = jl.fit_many(X, y, **arguments)
+    assert not refitted
+    force(chunk=0)
+    assert_allclose(fits.coef, jl.fit_many(X, y, **arguments).coef, rtol=1e-7)
+
+
+@pytest.mark.parametrize("n_classes", [None, 3])
+def test_small_failures_are_diagnosed_together(refitted, n_classes):
+    X, y, _ = jl.datasets.correlated(12 * 80, 3, 0.5, n_classes=n_classes)
+    X, y = X.reshape(12, 80, 3), y.reshape(12, 80)
+    y[:4] = np.digitize(X[:4, :, 1], [-0.5, 0.5] if n_classes else [0])
+    X[4:7, :, 2], X[7, 3, 1] = X[4:7, :, 0], np.inf
+    fits = jl.fit_many(X, y, n_classes=n_classes)
+    assert not refitted and (fits.status[:4] == Status.SEPARATED).all()
+    assert_like_single_fits(fits, X=list(X), y=list(y), n_classes=n_classes)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_column_that_is_aliased_in_all_members_is_found_once(monkeypatch, form):
+    X, Y, W = troubled()
+    X = form(np.insert(X, [2, 5], X[:, [0, 1]] - X[:, [1, 3]], axis=1))
+    widths, solve = [], run.solve_concrete
+
+    def spy(inputs, options):
+        widths.append(inputs.data.x.shape[1])
+        return solve(inputs, options)
+
+    for module in (run, aliases):
+        monkeypatch.setattr(module, "solve_concrete", spy)
+    fits = jl.fit_many(X, Y, weights=W)
+    assert widths.count(D + 2) == 1 and np.flatnonzero(fits.aliased[0]).tolist() == [2, 6, 10]
+    assert_like_single_fits(fits, X=X, y=list(Y), weights=list(W))
+
+
+def test_a_bootstrap_leaves_out_the_aliased_columns_of_its_fit(refitted):
+    X, y, _ = jl.datasets.correlated(N, D)
+    plain = jl.bootstrap(jax.random.key(0), X, y, draws=9)
+    with pytest.warns(UserWarning, match="Aliased"):
+        result = jl.bootstrap(jax.random.key(0), np.insert(X, 1, X[:, 0], axis=1), y, draws=9)
+    assert not refitted and result.fits.aliased[:, 1].all() and not result.fits.coef[:, 1].any()
+    assert_allclose(np.delete(result.fits.coef, 1, axis=1), plain.fits.coef, atol=1e-4)
+
+
+@pytest.fixture
+def spanned(monkeypatch, force):
+    """Lists the widths of the matrices that were reduced to their rows' span."""
+    widths, of = [], RowSpan.of
+    monkeypatch.setattr(RowSpan, "of", lambda *a: widths.append(a[0].data.x.shape[1]) or of(*a))
+    force(row_span=True)
+    return widths
+
+
+@pytest.mark.parametrize("chunk", [0, 3])
+@pytest.mark.parametrize("n_classes", [None, 3])
+def test_wide_members_share_one_gram_matrix(force, spanned, n_classes, chunk):
+    X, y, _ = jl.datasets.correlated(30, 70, 0.5, n_classes=n_classes)
+    Y, W = np.tile(y * 1.0, (6, 1)), np.random.default_rng(0).integers(0, 3, (6, 30)) * 1.0
+    Y[0], Y[1, np.argmin(W[1])], l2 = 1, np.nan, np.geomspace(0.01, 10, 6)
+    force(chunk=chunk)
+    fits = jl.fit_many(X, Y, weights=W, l2=l2[:, None], n_classes=n_classes)
+    assert spanned.count(70) == 1
+    force(row_span=False)
+    assert_like_single_fits(fits, X=X, y=list(Y), weights=list(W), l2=list(l2), n_classes=n_classes)
+
+
+@pytest.mark.parametrize("n_classes", [None, 3])
+def test_wide_folds_and_draws_share_one_gram_matrix(force, spanned, n_classes):
+    X, y, _ = jl.datasets.correlated(30, 70, 0.5, n_classes=n_classes)
+    key, folds, grid = jax.random.key(0), np.arange(30) % 3, [0.1, 10, 1]
+    result = jl.cross_validate(None, X, y, l2_grid=grid, folds=folds, n_classes=n_classes)
+    test = jl.permutation_test(key, X, y, draws=5, l2=1.0, n_classes=n_classes)
+    assert spanned.count(70) == 4  # each call also fits all rows
+    force(row_span=False)
+    training = 1.0 * (folds != 1)
+    assert_like_single_fits(
+        result.fold_fits[1], X=X, y=y, weights=training, l2=grid, n_classes=n_classes
+    )
+    expected = jl.permutation_test(key, X, y, draws=5, l2=1.0, n_classes=n_classes)
+    assert_allclose(test.null_statistics, expected.null_statistics, rtol=1e-5)
+
+
+def test_host_data_compile_nothing():
+    X, y, _ = jl.datasets.correlated(1003, D)
+    key, events = jax.random.key(0), []
+
+    def listen(name, *_, **__):
+        events.append(name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        jl.bootstrap(key, X, y, draws=700)
+        jl.permutation_test(key, X, y, draws=700)
+        jl.cross_validate(key, X, y, grid_size=150)
+        jl.fit_many(X.reshape(17, 59, D), y.reshape(17, 59), l1=1.0)
+        assert not events
+        jax.jit(lambda x: x + 1)(0)
+        assert events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_threads_change_no_member(force):
+    X, y, _ = jl.datasets.correlated(N, D)
+    force(chunk=4)
+    fits = []
+    for threads in (1, 3):
+        with threadpool_limits(threads):
+            fits.append(jl.bootstrap(jax.random.key(0), X, y, draws=14).fits)
+    assert_allclose(fits[0].coef, fits[1].coef, atol=1e-4)
 
 
 def test_sparse_x():
@@ -225,13 +355,13 @@ def test_a_row_sharded_x_is_not_gathered(monkeypatch, axis_type):
     X, Y, W = troubled()
     axes = (getattr(jax.sharding.AxisType, axis_type),)
     mesh = jax.make_mesh((4,), ("rows",), axes, devices=jax.devices("cpu")[:4])
-    programs, attempt = [], run.attempt_batch
+    programs, attempt = [], chunks.attempt_batch
 
     def spy(*arguments):
         programs.append(attempt.lower(*arguments).compile().as_text())
         return attempt(*arguments)
 
-    monkeypatch.setattr(run, "attempt_batch", spy)
+    monkeypatch.setattr(chunks, "attempt_batch", spy)
     with jax.enable_x64(True):
         rows = jax.device_put(X, jax.NamedSharding(mesh, jax.P("rows")))
         fits = jax.device_get(jl.fit_many(rows, Y[2:], weights=W[2:]))

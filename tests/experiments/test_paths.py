@@ -85,13 +85,13 @@ def test_an_automatic_ridge_grid_spans_the_path_in_any_units(storage):
     assert path.l1_grid is None and path.l2_grid.shape == (20,) and path.l2_grid[-1] > 100
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_each_target_gets_its_own_penalty(force, compiled):
+@pytest.mark.parametrize("chunked", [False, True])
+def test_each_target_gets_its_own_penalty(force, chunked):
     X, y, _ = jl.datasets.correlated(1500, D)
     Y = np.stack([y, np.random.default_rng(0).permutation(y), np.ones_like(y)])
     options = {"l2_grid": 10 * GRID, "folds": np.arange(1500) % 3}
     singles = [jl.cross_validate(None, X, y, **options) for y in Y[:2]]
-    if compiled:
+    if chunked:
         force(chunk=64)
     result = jl.cross_validate(None, X, Y, **options)
     assert result.l2[0] < result.l2[1] and result.fold_fits.coef.shape == (3, 3, 5, D)

@@ -21,7 +21,7 @@ def counts(index, n):
 
 
 @pytest.fixture
-def compiled():
+def chunked():
     with forced(chunk=64):
         yield
 
@@ -106,7 +106,7 @@ def test_terms_that_were_not_estimated_are_nan():
 
 
 @pytest.mark.slow
-def test_intervals_reach_their_coverage(compiled):
+def test_intervals_reach_their_coverage(chunked):
     covered = []
     for seed in range(200):
         X, y, truth = jl.datasets.two_gaussians(N, 2, distance=1, seed=seed)
@@ -119,7 +119,7 @@ def test_intervals_reach_their_coverage(compiled):
 
 
 @pytest.mark.slow
-def test_p_values_are_uniform_under_the_null(compiled):
+def test_p_values_are_uniform_under_the_null(chunked):
     rng = np.random.default_rng(0)
     p_values = [
         jl.permutation_test(
