@@ -74,8 +74,10 @@ def _down_columns(extreme: Any, x: Array) -> Array:
 
 
 def _product(a: Array, b: Array) -> Array:
-    if not isinstance(b, np.ndarray):
+    if is_jax(b):
         return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)  # a GPU would use TF32
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return a @ b
     if a.ndim == 2 and len(a) <= 4 and b.flags.f_contiguous:
         size = max(UNPACKED_NUMBERS // max(len(b), 1), 1)
         return np.hstack([np.dot(a, b[:, i : i + size]) for i in range(0, b.shape[1] or 1, size)])

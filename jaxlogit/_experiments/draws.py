@@ -76,7 +76,8 @@ def resampled_weights(
         picks = threefry.randint(keys[first : first + size], n)
         cells = picks + n * np.arange(len(picks))[:, None]
         counts = np.bincount(cells.ravel(), minlength=cells.size).reshape(-1, n)
-        drawn[first : first + size] = weights * (counts if ids is None else counts[:, ids])
+        drawn[first : first + size] = counts if ids is None else counts[:, ids]
+    drawn *= weights
     return drawn
 
 

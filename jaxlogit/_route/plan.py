@@ -84,7 +84,9 @@ def gains_from_smoothing(problem: Problem, plan: Plan) -> bool:
 def gains_from_row_span(inputs: Inputs, options: Options) -> bool:
     """For one fit, or for a batch whose ridges are multiples of one another."""
     x, penalty = inputs.data.x, inputs.penalty
-    if is_sparse(x) or x.ndim > 2 or not x.size or not (penalty.smooth and penalty.convex):
+    if is_sparse(x) or x.ndim > 2 or not 0 < len(x) < x.shape[1]:
+        return False
+    if not (penalty.smooth and penalty.convex):
         return False
     if not is_jax(penalty.l2):  # a trace finds out as it runs
         ridges = penalty.l2.reshape(-1, x.shape[1])
@@ -92,7 +94,7 @@ def gains_from_row_span(inputs: Inputs, options: Options) -> bool:
             return False
     (n, d), most = x.shape, machine.SPAN_ROWS * min(max(options.n_logits / 8, 1), 3)
     gains = 1.2 * n < d and n <= most and not is_small(x, options.n_logits)
-    return gains if options.route.row_span is None else options.route.row_span and n < d
+    return gains if options.route.row_span is None else options.route.row_span
 
 
 def spans_rows(problem: Problem) -> bool:

@@ -61,7 +61,14 @@ def find_optimum(design: Design, start: np.ndarray | None = None) -> Optimum | N
             if optimum.minimum.condition < 1e5 or optimum.point.p.min() > 1e-9:
                 return optimum
             return None if is_separated(design) else optimum
-    return None if is_separated(design) else solve(design, start)
+    if is_separated(design):
+        return None
+    try:
+        return solve(design, start)
+    except NoVerdict:  # from beyond saturation, Newton's method can wander
+        if start is None:
+            raise
+        return solve(design, 0.98 * start)
 
 
 def _judge_failure(problem: Problem, answer: Answer) -> Verdict:
