@@ -12,9 +12,10 @@ from jaxlogit._experiments.batch import on_host, replaced, stacked_batch
 from jaxlogit._experiments.draws import used_rows
 from jaxlogit._experiments.folds import Split, make_splits
 from jaxlogit._experiments.grids import Grid, check_grid_fits, check_targets, make_grid
+from jaxlogit._experiments.job import start_job
 from jaxlogit._experiments.many import as_stacked_data
 from jaxlogit._experiments.path import describe_grids, solve_grid
-from jaxlogit._experiments.run import finish, solve_batch, stack_solutions, start_job
+from jaxlogit._experiments.run import finish, solve_batch, stack_solutions
 from jaxlogit._families.protocol import Family
 from jaxlogit._fit import fit_concrete
 from jaxlogit._input import Data, check_aligned
@@ -171,7 +172,7 @@ def _run_folds(
     y, n = on_host(data.y), data.X.shape[0]
     weights = np.ones(n, data.dtype) if data.weights is None else on_host(data.weights)
     solutions, scores = [], []
-    with start_job(data, grid.size * math.prod(y.shape[:-1]), len(splits)) as job:
+    with start_job(inputs, options, data, grid.size * math.prod(y.shape[:-1]), len(splits)) as job:
         for split in splits:
             train, test = ((weights * counts).astype(data.dtype) for counts in split.counts(n))
             fold = replaced(inputs, weights=train)
@@ -230,7 +231,7 @@ def _refit(data: Data, settings: Settings, penalty: Penalties, won: Array, failu
     inputs, options = make_request(data, penalty, settings)
     if data.y.ndim == 1:
         return fit_concrete(inputs, options, data)
-    with start_job(data, len(won)) as job:
+    with start_job(inputs, options, data, len(won)) as job:
         batch = stacked_batch(inputs, options)
         solution = jax.device_get(solve_batch(batch, options, job))
     status = np.where(won, solution.status, failure)

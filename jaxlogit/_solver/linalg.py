@@ -13,6 +13,7 @@ from jax.scipy.linalg import solve_triangular
 from scipy.linalg import blas, lapack
 
 from jaxlogit._route.machine import ELIMINATION_SIZE
+from jaxlogit._stacked import Stacked, each, without_idle
 from jaxlogit._xp import Array, is_jax, namespace
 
 
@@ -23,7 +24,12 @@ def inverse_factor(matrix: Array, keep: Array, jitter: Array | None = None) -> A
     enlarges the diagonal by that fraction.
     """
     if not is_jax(matrix):
-        return _inverse_factor_on_host(matrix, keep, jitter or 0)
+        arrays = matrix, keep, 0 if jitter is None else jitter
+        if not _any_stacked(*arrays):
+            return _inverse_factor_on_host(*arrays)
+        if len(keep) > ELIMINATION_SIZE:
+            return each(_inverse_factor_on_host, *arrays)
+        return without_idle(_stacked_elimination, *arrays)
     both = keep[:, None] & keep[None, :]
     eye = jnp.eye(len(keep), dtype=matrix.dtype)
     matrix = jnp.where(both, matrix if jitter is None else matrix * (1 + jitter * eye), eye)
@@ -46,18 +52,19 @@ _one_at_a_time.defjvp(functools.partial(jax.jvp, _by_library))
 
 
 def _inverse_factor_on_host(matrix: Array, keep: Array, jitter: float) -> Array:
-    kept = np.flatnonzero(keep)
-    whole = len(kept) == len(keep)
-    work = matrix.copy() if whole else matrix.take(kept, axis=0).take(kept, axis=1)
-    if len(kept):
-        work.flat[:: len(kept) + 1] *= 1 + jitter
-        lower, failed = lapack.dpotrf(work.T, lower=True, overwrite_a=True)
-        work = work * np.nan if failed else lapack.dtrtri(lower, True, overwrite_c=True)[0].T
-    if whole:
+    if np.count_nonzero(keep) < len(keep):
+        factor, kept = np.zeros(matrix.shape), np.flatnonzero(keep)
+        if len(kept):
+            part = matrix.take(kept, axis=0).take(kept, axis=1)
+            factor[np.ix_(kept, kept)] = _inverse_factor_on_host(part, keep[kept], jitter)
+        return factor
+    work = matrix.copy()
+    if not len(work):
         return work
-    factor = np.zeros(matrix.shape)
-    factor[np.ix_(kept, kept)] = work
-    return factor
+    if jitter:
+        work.ravel()[:: len(work) + 1] *= 1 + jitter
+    lower, failed = lapack.dpotrf(work.T, lower=True, overwrite_a=True)
+    return work * np.nan if failed else lapack.dtrtri(lower, True, overwrite_c=True)[0].T
 
 
 def _by_elimination(matrix: Array) -> Array:
@@ -74,9 +81,29 @@ def _by_elimination(matrix: Array) -> Array:
     return work[size:] * lax.rsqrt(diagonal(work[:size]))[None, :]
 
 
+def _stacked_elimination(matrix: Array, keep: Array, jitter: Array) -> Stacked:
+    """The same, in place. The members lie on the last axis, along which NumPy's loops run."""
+    size, both, eye = len(keep), keep[:, None] & keep[None, :], np.eye(len(keep))
+    start = np.where(both, matrix * (1 + jitter * eye), eye).values
+    work = np.empty((2 * size, size, len(start)))
+    work[:size], work[size:] = start.transpose(1, 2, 0), eye[..., None]
+    for j in range(size - 1):
+        rows = work[j + 1 : size + j + 1]  # the others are done, or 0 in this column
+        rows[:, j + 1 :] -= rows[:, j, None] * (work[j, j + 1 :] / work[j, j])
+    factor = work[size:] / np.sqrt(work[:size].diagonal().T)
+    return np.where(both, Stacked(factor.transpose(2, 0, 1).copy()), 0)
+
+
+def _any_stacked(*arrays: Array) -> bool:
+    return Stacked in map(type, arrays)
+
+
 def solve_positive(matrix: Array, keep: Array, vector: Array, jitter: float) -> Array:
     """Solve the equations in `keep` for the unknowns in `keep`. The others are 0."""
-    if is_jax(matrix):
+    stacked = _any_stacked(matrix, keep, vector, jitter)
+    if stacked and len(keep) > ELIMINATION_SIZE:
+        return each(solve_positive, matrix, keep, vector, jitter)
+    if stacked or is_jax(matrix):
         return apply_inverse(inverse_factor(matrix, keep, jitter), vector)
     solution, kept = np.zeros_like(vector), np.flatnonzero(keep)
     if len(kept):
@@ -92,6 +119,8 @@ def triangular_inverse(upper: Array, keep: Array, left: bool = False) -> Array:
 
     An ill-conditioned matrix's inverse is accurate on one side only: the right, or the `left`.
     """
+    if _any_stacked(upper, keep):
+        return each(triangular_inverse, upper, keep, left)
     xp, both = namespace(upper), keep[..., :, None] & keep[..., None, :]
     eye = xp.broadcast_to(xp.eye(keep.shape[-1], dtype=upper.dtype), upper.shape)
     upper = xp.where(both, upper, eye)
@@ -108,6 +137,8 @@ def triangular_factors(root: Array, keep: Array) -> tuple[Array, Array]:
 
     Both are 0 in the other columns. Unlike a Cholesky factor, this squares no condition number.
     """
+    if _any_stacked(root, keep):
+        return each(triangular_factors, root, keep)
     xp, size = namespace(root), keep.shape[-1]
     if xp is np and root.ndim == 2:  # a trace cannot leave the other columns out
         rotation, upper = np.zeros((2, size, size))
@@ -140,10 +171,10 @@ def diagonal(matrix: Array) -> Array:
 
 
 def add_diagonal(matrix: Array, values: Array) -> Array:
-    if is_jax(matrix):
-        return matrix + jnp.eye(len(values), dtype=matrix.dtype) * values[None, :]
-    if not values.any():
+    if is_jax(matrix) or _any_stacked(matrix, values):
+        return matrix + namespace(matrix).eye(len(values), dtype=matrix.dtype) * values[None, :]
+    if not np.count_nonzero(values):
         return matrix
     total = matrix.copy()
-    total.flat[:: len(values) + 1] += values
+    total.ravel()[:: len(values) + 1] += values
     return total

@@ -21,7 +21,7 @@ def counts(index, n):
 
 
 @pytest.fixture
-def compiled():
+def chunked():
     with forced(chunk=64):
         yield
 
@@ -106,7 +106,7 @@ def test_terms_that_were_not_estimated_are_nan():
 
 
 @pytest.mark.slow
-def test_intervals_reach_their_coverage(compiled):
+def test_intervals_reach_their_coverage(chunked):
     covered = []
     for seed in range(200):
         X, y, truth = jl.datasets.two_gaussians(N, 2, distance=1, seed=seed)
@@ -119,7 +119,7 @@ def test_intervals_reach_their_coverage(compiled):
 
 
 @pytest.mark.slow
-def test_p_values_are_uniform_under_the_null(compiled):
+def test_p_values_are_uniform_under_the_null(chunked):
     rng = np.random.default_rng(0)
     p_values = [
         jl.permutation_test(
@@ -140,7 +140,7 @@ def test_weights_move_with_their_labels(n_classes):
     X, y, _ = jl.datasets.correlated(N, 2, n_classes=n_classes)
     weights = np.random.default_rng(0).uniform(0.5, 2, N)
     result = jl.permutation_test(KEY, X, y, weights=weights, n_classes=n_classes, draws=4)
-    order = draws.permutations(KEY, 2, 1, N)[0]
+    order = draws.permutations(KEY, 2, 1, N, True)[0]
     assert_array_equal(np.sort(order), np.arange(N))
 
     def ratio(y, weights):
@@ -156,7 +156,7 @@ def test_weights_move_with_their_labels(n_classes):
 def test_ties_and_failures_count_as_extreme(dtype):
     x, y = np.repeat([0, 1], 5), np.array([1, 0, 0, 0, 0, 1, 1, 1, 1, 0])
     result = jl.permutation_test(KEY, x.astype(dtype), y, draws=500)
-    hits = y[draws.permutations(KEY, 0, 500, 10)] @ x
+    hits = y[draws.permutations(KEY, 0, 500, 10, True)] @ x
     assert result.n_failed == np.isin(hits, [0, 5]).sum() > 0
     assert_allclose(result.p_value, (1 + np.isin(hits, [0, 1, 4, 5]).sum()) / 501, rtol=1e-6)
     assert "count as extreme" in repr(result)
