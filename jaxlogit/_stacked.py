@@ -150,10 +150,9 @@ def each(function: Callable[..., Any], *args: Any) -> Any:
     mask = _working.members
     if mask is None:
         mask = np.ones(next(len(a.values) for a in leaves if type(a) is Stacked), bool)
-    results = [
-        function(*structure.unflatten([a.values[i] if type(a) is Stacked else a for a in leaves]))
-        for i in np.flatnonzero(mask)
-    ]
+    working = np.flatnonzero(mask)
+    members = ([a.values[i] if type(a) is Stacked else a for a in leaves] for i in working)
+    results = [function(*jax.tree.unflatten(structure, member)) for member in members]
     stacked = jax.tree.map(lambda *parts: Stacked(np.stack(parts)), *results)
     return stacked if mask.all() else _spread(stacked, mask)
 
@@ -220,7 +219,7 @@ def _matmul(a: Any, b: Any) -> Stacked:
     )
 
 
-def _elementwise(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Stacked]:
+def _elementwise(function: Any, reflected: bool = False) -> Callable[..., Stacked]:
     if reflected:
         return lambda a, b: Stacked(function(*_aligned(b, a)))
     return lambda *args: Stacked(function(*_aligned(*args)))

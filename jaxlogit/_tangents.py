@@ -19,6 +19,7 @@ def jvp_of_moving(function: Callable[[Any], Any], primals: Any, tangents: Any) -
     (leaves, structure), moves = jax.tree.flatten(primals), moving(tangents)
 
     def at_moved(moved: dict[int, Array]) -> Any:
-        return function(structure.unflatten([moved.get(i, x) for i, x in enumerate(leaves)]))
+        now = [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return function(jax.tree.unflatten(structure, now))
 
     return jax.jvp(at_moved, ({i: leaves[i] for i in moves},), (moves,))

@@ -59,9 +59,9 @@ class Dense(Design):
         return self.x if self.shift is None else self.x - self.shift
 
     def _by_columns(self, coef: Array) -> Array:
-        if isinstance(self.x, np.ndarray):
-            return _product(coef, self.x.T)
-        return _exactly(jnp.inner, coef, self.x)  # XLA's CPU code would copy `x.T`
+        if is_jax(self.x):
+            return _exactly(jnp.inner, coef, self.x)  # XLA's CPU code would copy `x.T`
+        return _product(coef, self.x.T)
 
     def _by_rows(self, values: Array) -> Array:
         return _product(values, self.x)

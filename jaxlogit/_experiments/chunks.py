@@ -13,10 +13,7 @@ from jaxlogit._experiments.batch import Batch, replaced, wants_x64
 from jaxlogit._experiments.job import Job
 from jaxlogit._input import cast
 from jaxlogit._problem import Options, Solution, promised_accuracy
-from jaxlogit._route.chunks import (
-    chunk_size,
-    is_short,
-)
+from jaxlogit._route.chunks import chunk_size, is_short
 from jaxlogit._route.machine import is_accelerated
 from jaxlogit._run.concrete import where_data_lie
 from jaxlogit._run.stacked import solve_stacked

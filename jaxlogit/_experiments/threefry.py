@@ -13,7 +13,7 @@ _PARITY = np.uint32(0x1BD11BDA)
 
 def fold_in(keys: np.ndarray, numbers: np.ndarray | int) -> np.ndarray:
     """(count, 2), from one key and many numbers, or the reverse. It is also `split(key)[i]`."""
-    return np.stack(_hash(*np.atleast_2d(keys).T, np.asarray(numbers, np.uint32)), axis=1)
+    return np.stack(_hash(np.atleast_2d(keys).T, np.asarray(numbers, np.uint32)), axis=1)
 
 
 def bits(keys: np.ndarray, n: int) -> np.ndarray:
@@ -24,7 +24,8 @@ def bits(keys: np.ndarray, n: int) -> np.ndarray:
         rows = slice(row, row + height)
         for column in range(0, n, RANDOM_BLOCK):
             cut = slice(column, column + RANDOM_BLOCK)
-            np.bitwise_xor(*_hash(*keys[rows].T[..., None], counters[cut]), out=out[rows, cut])
+            high, low = _hash(keys[rows].T[..., None], counters[cut])
+            np.bitwise_xor(high, low, out=out[rows, cut])
     return out
 
 
@@ -39,7 +40,8 @@ def randint(keys: np.ndarray, n: int) -> np.ndarray:
     return reduced(reduced(bits(fold_in(keys, 0), n)) * multiplier + low) if multiplier else low
 
 
-def _hash(first: np.ndarray, second: np.ndarray, counter: np.ndarray) -> tuple[np.ndarray, ...]:
+def _hash(words: np.ndarray, counter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    first, second = words
     schedule, b = (first, second, first ^ second ^ _PARITY), counter + second
     a, carried = np.broadcast_to(first, b.shape).copy(), np.empty_like(b)
     for group in range(1, 6):

@@ -52,7 +52,8 @@ class Penalties(NamedTuple):
 
     def simplified(self) -> "Penalties":
         """Without a lasso that is known to be 0."""
-        return self if is_jax(self.l1) or np.count_nonzero(self.l1) else self._replace(l1=None)
+        needed = self.l1 is None or is_jax(self.l1) or np.count_nonzero(self.l1)
+        return self if needed else self._replace(l1=None)
 
     def for_solver(self, spread: Callable[[Array, float], Array], unit: Array) -> "Penalties":
         """`spread(values, intercept's)` lays out a (d,) array. `unit` scales the objective."""

@@ -10,23 +10,14 @@ from jaxlogit._problem import Inputs, Options, Problem, Solution, cast_floats
 from jaxlogit._route.place import stays_on_device
 from jaxlogit._route.plan import gains_from_row_span, gains_from_screening
 from jaxlogit._route.route import Method
-from jaxlogit._run.concrete import (
-    host_problem,
-    solve_concrete,
-    solve_on_host,
-    to_host,
-)
+from jaxlogit._run.concrete import host_problem, solve_concrete, solve_on_host, to_host
 from jaxlogit._solver.descent import descend
 from jaxlogit._solver.linalg import add_diagonal
 from jaxlogit._solver.minimise import measure_hessian, prover_from, rule_from
 from jaxlogit._solver.proof import Measured
 from jaxlogit._solver.row_span import RowSpan
 from jaxlogit._solver.steps import Proximal
-from jaxlogit._solver.strategy import (
-    first_budget,
-    prepare,
-    to_solution,
-)
+from jaxlogit._solver.strategy import first_budget, prepare, to_solution
 from jaxlogit._status import Status
 from jaxlogit._xp import Array
 
@@ -37,8 +28,8 @@ def solve_path(inputs: Inputs, options: Options, penalties: list[Penalties]) -> 
     if stays_on_device(inputs, options):
         return _stacked(_walk_on_device(inputs, options, penalties))
     inputs = to_host(inputs)
-    together = inputs._replace(penalty=jax.tree.map(lambda *each: np.stack(each), *penalties))
-    if not gains_from_row_span(together, options):
+    together = inputs._replace(penalty=Penalties(np.stack([each.l2 for each in penalties])))
+    if not (all(each.smooth for each in penalties) and gains_from_row_span(together, options)):
         return _stacked(_walk_on_host(inputs, options, penalties))
     span = RowSpan.of(together, options)
     reduced, loose = span.reduced(together, options)

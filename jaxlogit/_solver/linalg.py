@@ -13,7 +13,7 @@ from jax.scipy.linalg import solve_triangular
 from scipy.linalg import blas, lapack
 
 from jaxlogit._route.machine import ELIMINATION_SIZE
-from jaxlogit._stacked import Stacked, each, without_idle
+from jaxlogit._stacked import Stacked, each, stacked_numpy, without_idle
 from jaxlogit._xp import Array, is_jax, namespace
 
 
@@ -81,10 +81,10 @@ def _by_elimination(matrix: Array) -> Array:
     return work[size:] * lax.rsqrt(diagonal(work[:size]))[None, :]
 
 
-def _stacked_elimination(matrix: Array, keep: Array, jitter: Array) -> Stacked:
+def _stacked_elimination(matrix: Array, keep: Array, jitter: Array) -> Array:
     """The same, in place. The members lie on the last axis, along which NumPy's loops run."""
     size, both, eye = len(keep), keep[:, None] & keep[None, :], np.eye(len(keep))
-    start = np.where(both, matrix * (1 + jitter * eye), eye).values
+    start = stacked_numpy.where(both, matrix * (1 + jitter * eye), eye).values
     work = np.empty((2 * size, size, len(start)))
     work[:size], work[size:] = start.transpose(1, 2, 0), eye[..., None]
     for j in range(size - 1):

@@ -112,12 +112,10 @@ class HostStorage:
 
     def _blocks(self, width: int) -> list[Block]:
         if width not in self._cut:
-            n, size = len(self.data.y), self._block_size(width)
-            cuts = [slice(start, start + size) for start in range(0, n, size)]
-            same = (blocks for blocks in self._cut.values() if len(blocks[0].y) == size)
-            self._cut[width] = next(same, None) or [
-                self.data if size == n else self._slice(cut) for cut in cuts
-            ]
+            n, size = self.data.x.shape[0], self._block_size(width)
+            same = [blocks for blocks in self._cut.values() if blocks[0].x.shape[0] == size]
+            cuts = (self._slice(slice(start, start + size)) for start in range(0, n, size))
+            self._cut[width] = same[0] if same else [self.data] if size == n else list(cuts)
         return self._cut[width]
 
     def _block_size(self, width: int) -> int:

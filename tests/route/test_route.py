@@ -31,7 +31,8 @@ def zeros(n, d):
     [
         (zeros(1000, 10), {}, Method.NEWTON, False),
         (zeros(500_000, 100), {}, Method.FULL, True),
-        (zeros(2000, 500), {"l1": 1.0}, Method.FULL, False),
+        (zeros(2000, 500), {"l1": 1.0}, Method.NEWTON, False),
+        (zeros(2500, 500), {"l1": 1.0}, Method.FULL, False),
         (zeros(30_000, 128), {"l2": 1.0, "n_classes": 10}, Method.KRONECKER, False),
         (zeros(20_000, 10_000), {"l2": 1.0}, Method.DIAGONAL, False),
         (sparse.eye_array(5000, format="csr"), {"l2": 1.0}, Method.DIAGONAL, False),
