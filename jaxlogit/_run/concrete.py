@@ -59,7 +59,7 @@ def settle_on_device(inputs: Inputs, options: Options, attempted: Solution) -> S
 
 
 def solve_on_host(problem: Problem) -> Solution:
-    if spans_rows(problem):
+    if isinstance(problem.rows, HostStorage) and spans_rows(problem):
         inputs, options = Inputs(problem.rows.data, *problem[2:]), problem.options
         span = RowSpan.of(inputs, options)
         reduced, loose = span.reduced(inputs, options)

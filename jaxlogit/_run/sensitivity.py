@@ -109,6 +109,7 @@ def _by_kronecker(objective: Objective, theta: Array) -> Solver:
     spoil = jnp.where(curvature.full_rank, 1, np.nan).astype(theta.dtype)
 
     def colour(vector: Array) -> Array:
+        assert curvature.basis is not None
         vector = vector.reshape(objective.shape)
         coef = vector[:, 1:] * lax.rsqrt(curvature.spectrum) @ curvature.basis.T
         coef = balanced(objective, jnp.pad(coef, ((0, 0), (1, 0)))).reshape(objective.shape)[:, 1:]

@@ -138,7 +138,9 @@ def solve_from_pool(
     budget = first_budget(problem, objective, plan._replace(method=Method.FULL))
     budget, spent = objective.xp.minimum(budget, _MOST_STEPS), 0
     if design is not None:
-        loose = Target(*(_LAST_STEP * part for part in target[:2]), _LAST_STEP**2 * target.gap)
+        loose = Target(
+            _LAST_STEP * target.tol, _LAST_STEP * target.accuracy, _LAST_STEP**2 * target.gap
+        )
         (theta, _, _, spent), rule = descend(rough, loose, rule, _on_trust, theta, budget // 2)
     outcome, _ = descend(objective, target, rule, prove, theta, budget - spent)
     return to_solution(objective, outcome, spent)

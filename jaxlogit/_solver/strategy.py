@@ -140,7 +140,7 @@ def prepare(problem: Problem) -> tuple[Objective, Plan]:
 def first_budget(problem: Problem, objective: Objective, plan: Plan) -> Array:
     """The steps of the first attempt: none where no proof could end it."""
     newton = plan.method is Method.NEWTON or plan.levels
-    budget = _NEWTON_STEPS if newton else _HOPEFUL_ROUNDS * plan.refresh_interval
+    budget: float = _NEWTON_STEPS if newton else _HOPEFUL_ROUNDS * plan.refresh_interval
     if not problem.penalty.smooth and plan.method in (Method.DIAGONAL, Method.NEWTON):
         budget *= _KINK_EFFORT
     budget = min(budget, factored_patience(problem, plan))

@@ -19,6 +19,7 @@ from jaxlogit._solver.objective import RUNNING, Objective
 from jaxlogit._solver.rank import about_medians, aliased_columns, recentred, typical_sizes
 from jaxlogit._solver.separation import certify, examine
 from jaxlogit._status import Status
+from jaxlogit._storage.host import HostStorage
 from jaxlogit._storage.protocol import Block, Totals, sample_indices
 from jaxlogit._xp import Array
 
@@ -130,7 +131,7 @@ def separation_on_hard_rows(
 
     A direction that separates those is tried on all rows, and the `size` hardest join the others.
     """
-    rows, n = objective.rows, len(objective.rows.data.y)
+    rows, n = _on_host(objective), len(objective.rows.data.y)
     chosen = np.zeros(n, bool)
     chosen[sample_indices(np, n, n // size)] = True
     robust, scale, direction = about_medians(objective), None, None
@@ -153,6 +154,11 @@ def separation_on_hard_rows(
             break
         direction = direction / objective.per_parameter(scale)
     return None
+
+
+def _on_host(objective: Objective) -> HostStorage:
+    assert isinstance(objective.rows, HostStorage)
+    return objective.rows
 
 
 def _margins(block: Block, predictor: Predictor, direction: Array) -> Array:
@@ -185,7 +191,7 @@ def separation_of_levels(
 
 def separation_by_iterate(objective: Objective, theta: Array) -> Array | None:
     """`theta` itself, if it puts every row clearly on its label's side."""
-    margins = objective.rows.map(_margins, objective.predictor, theta.reshape(objective.shape))
+    margins = _on_host(objective).map(_margins, objective.predictor, theta.reshape(objective.shape))
     return _tested(objective, theta, 0 * theta) if np.concatenate(margins).min() > 1 else None
 
 

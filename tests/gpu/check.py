@@ -27,6 +27,8 @@ class Report(NamedTuple):
     program: Program
     reads: int
     writes: int
+    far_reads: int  # the same, if some column lies far from 0
+    far_writes: int
     temporaries: float
     rounded: int
     faults: dict[str, str]  # by the limit that is broken
@@ -34,23 +36,25 @@ class Report(NamedTuple):
 
 def examine(program: Program, compiled: Compiled) -> Report:
     module, size = Module(compiled.hlo), math.prod(program.shape)
-    traffic, faults = Traffic(module, size), {}
+    faults, counts = {}, {}
 
     def fault(limit: str, message: str, culprits: Iterable[Op] = ()) -> None:
         lines = dict.fromkeys(f"\n    {_describe(module, op)}" for op in culprits)
         faults[limit] = message + "".join(lines)
 
-    steps = traffic.steps() if program.loops else [traffic.whole()]
-    if not any(steps):
-        fault("step", "no step that reads X was found, so nothing was counted")
-    counts = {}
-    for kind, limit in {"reads": program.reads, "writes": program.writes}.items():
-        totals = [sum(getattr(kernel, kind) for kernel in step) for step in steps]
-        counts[kind] = most = max(totals, default=0)
-        if most > limit:
-            over = (step for step, total in zip(steps, totals, strict=True) if total > limit)
-            culprits = [kernel.op for step in over for kernel in step if getattr(kernel, kind)]
-            fault(kind, f"{kind} of X's size in a step: {most}; the limit is {limit}", culprits)
+    for far, prefix in (False, ""), (True, "far_"):
+        traffic = Traffic(module, size, far)
+        steps = traffic.steps() if program.loops else [traffic.whole()]
+        if not any(steps):
+            fault("step", "no step that reads X was found, so nothing was counted")
+        for kind in "reads", "writes":
+            limit = getattr(program, kind) + far * program.far_copies
+            totals = [sum(getattr(kernel, kind) for kernel in step) for step in steps]
+            counts[prefix + kind] = most = max(totals, default=0)
+            if most > limit and kind not in faults:
+                over = (step for step, total in zip(steps, totals, strict=True) if total > limit)
+                culprits = [kernel.op for step in over for kernel in step if getattr(kernel, kind)]
+                fault(kind, f"{prefix}{kind} in a step: {most}; the limit is {limit}", culprits)
 
     if crowded := [kernel for step in steps for kernel in step if kernel.launches > MOST_BLOCKS]:
         message = f"a pass takes {crowded[0].launches:,} blocks: is this the CPU's plan?"
@@ -64,7 +68,7 @@ def examine(program: Program, compiled: Compiled) -> Report:
 
     if rounded := rounded_products(module):
         fault("precision", "products are rounded to TF32, or below", rounded)
-    return Report(program, counts["reads"], counts["writes"], temporaries, len(rounded), faults)
+    return Report(program, **counts, temporaries=temporaries, rounded=len(rounded), faults=faults)
 
 
 def table(reports: Iterable[Report]) -> str:
@@ -73,10 +77,12 @@ def table(reports: Iterable[Report]) -> str:
         "| TF32 products |",
         "|---|---|---|--:|--:|--:|--:|",
     ]
-    for program, reads, writes, temporaries, rounded, _ in reports:
+    for program, reads, writes, far_reads, far_writes, temporaries, rounded, _ in reports:
         shape = " x ".join(f"{length:,}" for length in program.shape)
         span = "a step" if program.loops else "the call"
-        cells = (program.name, shape, span, reads, writes, f"{temporaries:.2f}", rounded)
+        pairs = (reads, far_reads), (writes, far_writes)
+        passes = [near if near == far else f"{near} ({far})" for near, far in pairs]
+        cells = (program.name, shape, span, *passes, f"{temporaries:.2f}", rounded)
         lines.append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join(lines)
 

@@ -21,6 +21,7 @@ class Program:
     loops: bool = True  # without a main loop, the whole program is the step
     reads: int = 2  # passes over X in a step
     writes: int = 0  # arrays of X's size written in a step
+    far_copies: int = 0  # more of each, if some column lies far from 0
     temporaries: float = 0.3  # over X's bytes
 
     @property
@@ -34,6 +35,10 @@ def array(*shape: int, dtype: Any = np.float32) -> jax.ShapeDtypeStruct:
 
 def l2_gradient(X, y, l2):
     return jax.grad(lambda l2: jnp.sum(jl.fit(X, y, l2=l2).params.coef ** 2))(l2)
+
+
+def resampled(X, y, weights):
+    return jl.fit_many(X, y, weights=weights)
 
 
 def loss_gradient(X, params, y):
@@ -56,17 +61,18 @@ N, D = 4_000_000, 512
 K = 7  # the most classes that D unpenalised columns are allowed
 TALL, Y, LABELS = (N, D), array(N), array(N, dtype=np.int32)
 SETS = (100_000, 500)
+# Each step of a small fit forms the exact Hessian, from a transposed and a weighted copy of X.
+EXACT_NEWTON = {"reads": 5, "writes": 2, "temporaries": 2.5}
 BINARY = jl.Params(array(D), array())
 SOFTMAX = jl.SoftmaxParams(array(K, D), array(K))
 
 PROGRAMS = [
     Program("binary", jl.fit, TALL, (Y,)),
-    Program("softmax", partial(jl.fit, n_classes=K), TALL, (LABELS,)),
+    Program("softmax", partial(jl.fit, n_classes=K), TALL, (LABELS,), far_copies=2),
     Program("lasso", partial(jl.fit, l1=1.0), TALL, (Y,)),
     Program("wide", partial(jl.fit, l2=1.0), (20_000, 100_000), (array(20_000),)),
-    Program("bootstrap", lambda X, y, w: jl.fit_many(X, y, weights=w), TALL, (Y, array(8, N))),
-    # With ten columns each vector of logits is 0.1 X, so the limit only rules out a copy.
-    Program("small-sets", jax.vmap(jl.fit), (*SETS, 10), (array(*SETS),), temporaries=1),
+    Program("bootstrap", resampled, TALL, (Y, array(8, N)), far_copies=2),
+    Program("small-sets", jax.vmap(jl.fit), (*SETS, 10), (array(*SETS),), **EXACT_NEWTON),
     Program("grad", l2_gradient, TALL, (Y, array())),
     Program("train", jl.train, TALL, (Y,)),
     Program("infer", standard_errors, TALL, (Y, a_fit)),

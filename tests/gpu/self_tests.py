@@ -70,6 +70,16 @@ def test_a_copy_before_the_loop_fails_on_memory_alone():
     assert 1 <= report.temporaries < 1.3
 
 
+def test_a_branch_for_columns_far_from_zero_has_its_own_limit():
+    def either(X, w):
+        far = jax.named_scope("far_from_zero")(lambda: slope(X, in_blocks(2)(X, w)))
+        return lax.cond(w[0, 0] > 0, lambda: slope(X, w), far)
+
+    report = examine(descent(either))
+    assert (report.reads, report.writes) == (2, 0)
+    assert report.far_reads >= 4 and "far_reads" in report.faults["reads"]
+
+
 def test_blocks_add_up_to_passes():
     few, many = (examine(descent(in_blocks(count))) for count in (2, 1024))
     assert few.reads >= 2 and "blocks" not in few.faults

@@ -24,8 +24,10 @@ class Kernel(NamedTuple):
 
 
 class Traffic:
-    def __init__(self, module: Module, x_size: int):
-        self.entry, self.x_size = module.entry, x_size
+    """Of a conditional it counts the dearest branch. One for columns far from 0 needs `far`."""
+
+    def __init__(self, module: Module, x_size: int, far: bool):
+        self.entry, self.x_size, self.far = module.entry, x_size, far
 
     def whole(self) -> list[Kernel]:
         """The passes of the program, with each loop but those over blocks taken once."""
@@ -59,7 +61,8 @@ class Traffic:
         found = []
         for op in computation.ops:
             if op.code in _CONTROL:
-                parts = [self._kernels(callee, repeats * self._blocks(op)) for callee in op.callees]
+                taken = (c for c in op.callees if self.far or not _is_far_branch(op, c))
+                parts = [self._kernels(callee, repeats * self._blocks(op)) for callee in taken]
                 for part in [max(parts, key=passes)] if op.code == "conditional" else parts:
                     found += part
             elif op.code not in _VIEWS:
@@ -94,6 +97,12 @@ def _launched(computation: Computation) -> Iterator[Op]:
                 yield from _launched(callee)
         elif op.code not in _VIEWS:
             yield op
+
+
+def _is_far_branch(op: Op, callee: Computation) -> bool:
+    """Where `InPlace` finds that several vectors need X centred, and copies it block by block."""
+    loops = (inner for inner in callee.ops if inner.code == "while")
+    return op.code == "conditional" and any("far_from_zero" in loop.attributes for loop in loops)
 
 
 def _is_diagnosis(step: list[Kernel]) -> bool:
