@@ -1,6 +1,8 @@
 """Refuse at once what a slip of the finger asks for. `docs/failures.md` states these limits."""
 
 import math
+import numbers
+from typing import Any
 
 MOST_FITS = 10**7  # of one call: draws, or targets x folds x penalties
 MOST_GRID_POINTS = 10**5
@@ -20,6 +22,11 @@ MOST_SIMULATED_NUMBERS = 2**32
 RECODE = "Number the labels from 0, with `np.unique(y, return_inverse=True)[1]`."
 
 
+def check_integer(name: str, value: Any, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a plain integer of at least {least}, not {value!r}.")
+
+
 def check_count(limit: int, remedy: str, factors: dict[str, int], stored: bool = False) -> None:
     """Raise if the product of `factors`, each named by what it counts, is over `limit`."""
     total = math.prod(map(int, factors.values()))  # NumPy's integers would overflow
@@ -32,20 +39,22 @@ def check_count(limit: int, remedy: str, factors: dict[str, int], stored: bool =
         )
 
 
-def check_memory(limit: int, remedy: str, factors: dict[str, int]) -> None:
-    """`check_count`, for the shape of an array."""
-    check_count(limit, remedy, factors, stored=True)
-
-
 def check_results(remedy: str, fits: dict[str, int], d: int, n_classes: int | None) -> None:
     """For a call that keeps the coefficients of all its `fits`."""
     terms = {"classes": n_classes or 1, "terms": d + 1}
-    check_memory(MOST_COEFFICIENTS, remedy, fits | terms)
+    check_count(MOST_COEFFICIENTS, remedy, fits | terms, stored=True)
 
 
 def check_classes(n_classes: int, n: int) -> None:
     most = min(MOST_CLASSES, max(n, MOST_CLASSES_BEYOND_ROWS))
     check_count(most, f"X has {n:,} rows. {RECODE}", {"classes": n_classes})
+
+
+def check_trained_softmax(n: int, d: int, n_classes: int) -> None:
+    remedy = "Use fewer rows, or `fit`, which reads blocks."
+    check_count(MOST_TRAINED_LOGITS, remedy, {"rows": n, "classes": n_classes}, stored=True)
+    check_results("Use fewer columns or classes.", {}, d, n_classes)
+    check_classes(n_classes, n)
 
 
 def holds_hessian(n_logits: int, d: int) -> bool:

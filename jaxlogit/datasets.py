@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit._limits import MOST_SIMULATED_NUMBERS, check_memory
+from jaxlogit._limits import MOST_SIMULATED_NUMBERS, check_count
 from jaxlogit._params import Params, SoftmaxParams
 from jaxlogit._predict import predict_proba
 
@@ -84,7 +84,7 @@ def _check_size(n: int, d: int, n_classes: int = 1) -> None:
         {"rows": n, "classes": n_classes},
         {"classes": n_classes, "columns": d},
     ):
-        check_memory(MOST_SIMULATED_NUMBERS, "Simulate a smaller data set.", shape)
+        check_count(MOST_SIMULATED_NUMBERS, "Simulate a smaller data set.", shape, stored=True)
 
 
 def _autoregressive_factor(d: int, correlation: float) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxlogit._experiments.batch import on_host, replaced
 from jaxlogit._input import Data, as_array, check_values, is_traced
 from jaxlogit._input.names import without_keys
-from jaxlogit._limits import MOST_FITS, MOST_GRID_POINTS, check_count, check_results
+from jaxlogit._limits import MOST_FITS, MOST_GRID_POINTS, check_count, check_integer, check_results
 from jaxlogit._penalties.combined import Penalties
 from jaxlogit._problem import Inputs, Problem
 from jaxlogit._request import Settings, as_penalties, family_for, make_request
@@ -65,8 +65,8 @@ def make_grid(
             "Paths and cross-validation need concrete arrays. Under jit, vmap or grad, pass the "
             "grid to `fit_many` as `l2=grid[:, None]`."
         )
-    if grid_size is not None and not (isinstance(grid_size, int | np.integer) and grid_size > 0):
-        raise ValueError(f"grid_size must be a positive integer, not {grid_size!r}.")
+    if grid_size is not None:
+        check_integer("grid_size", grid_size)
     if l1_grid is None and l2_grid is None:
         l2_grid = "auto"
     l1 = float(l1_grid is not None) if l1 is None else l1

@@ -1,7 +1,6 @@
 """Convert a call's data and penalties, and check their shapes."""
 
 import math
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from jaxlogit._input.arrays import as_array
 from jaxlogit._input.frames import column_names, is_pandas, is_sparse
 from jaxlogit._input.names import without_keys
 from jaxlogit._input.policy import cast, is_host, is_traced, numpy_can_read, working_dtype
+from jaxlogit._limits import check_integer
 from jaxlogit._xp import Array, namespace
 
 
@@ -41,8 +41,8 @@ def as_data(
     `numpy_rows` is for work that NumPy does anyway where X is on the CPU. The labels, weights and
     offset may then be NumPy's, even under JAX's rules.
     """
-    if n_classes is not None and not (isinstance(n_classes, numbers.Integral) and n_classes >= 2):
-        raise ValueError(f"n_classes must be a plain integer of at least 2, not {n_classes!r}.")
+    if n_classes is not None:
+        check_integer("n_classes", n_classes, least=2)
     if y is None:
         raise ValueError("y is None. Pass one label for each row of X.")
     matrix = _as_matrix(X)

@@ -1,12 +1,12 @@
 """`train`: run an optimiser on the model, for research on the optimiser itself."""
 
 import inspect
-import numbers
 from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 
+from jaxlogit import _limits as limits
 from jaxlogit._experiments.draws import as_key
 from jaxlogit._input import Data, as_data, as_penalty, call_jax, cast, is_tracing
 from jaxlogit._input.data import as_learning_rate
@@ -17,16 +17,6 @@ from jaxlogit._input.model_input import (
     check_model_values,
     in_column_order,
     traceable_rows,
-)
-from jaxlogit._limits import (
-    MOST_CLASSES,
-    MOST_STEPS,
-    MOST_TRAINED_LOGITS,
-    RECODE,
-    check_classes,
-    check_count,
-    check_memory,
-    check_results,
 )
 from jaxlogit._params import AnyParams
 from jaxlogit._request import Settings, family_for
@@ -81,22 +71,23 @@ def train(
     """
     if gradient not in ("autodiff", "analytic"):
         raise ValueError(f'gradient must be "autodiff" or "analytic", not {gradient!r}.')
-    _check_integer("steps", steps, least=0)
-    check_count(MOST_STEPS, "Take fewer, and carry on with `init=run.params`.", {"steps": steps})
+    limits.check_integer("steps", steps, least=0)
+    remedy = "Take fewer, and carry on with `init=run.params`."
+    limits.check_count(limits.MOST_STEPS, remedy, {"steps": steps})
     _check_optimizer(optimizer, learning_rate)
     rate, schedule = _rate_or_schedule(learning_rate)
     if init is not None:
         init = as_params("init", init)
         n_classes = init.family.n_classes if n_classes is None else n_classes
     if isinstance(n_classes, int | np.integer):  # before an offset is spread over them
-        check_count(MOST_CLASSES, RECODE, {"classes": int(n_classes)})
+        limits.check_count(limits.MOST_CLASSES, limits.RECODE, {"classes": int(n_classes)})
 
     data = as_data(X, y, weights, offset, n_classes=n_classes, also=(rate, init, l2))
     n, d = data.X.shape
     if n_classes is not None:
-        _check_softmax_size(n, d, n_classes)
+        limits.check_trained_softmax(n, d, n_classes)
     if batch_size is not None:
-        _check_integer("batch_size", batch_size, least=1)
+        limits.check_integer("batch_size", batch_size)
         if key is None:
             raise ValueError("Minibatches are random: pass a key, such as `key=jax.random.key(0)`.")
         batch_size, key = min(batch_size, n), as_key(key)
@@ -146,18 +137,6 @@ def _rate_or_schedule(learning_rate: Any) -> tuple[Array | None, Callable[[Array
         return None if learning_rate is None else as_learning_rate(learning_rate), None
     as_learning_rate(learning_rate(0))
     return None, learning_rate
-
-
-def _check_softmax_size(n: int, d: int, n_classes: int) -> None:
-    logits = {"rows": n, "classes": n_classes}
-    check_memory(MOST_TRAINED_LOGITS, "Use fewer rows, or `fit`, which reads blocks.", logits)
-    check_results("Use fewer columns or classes.", {}, d, n_classes)
-    check_classes(n_classes, n)
-
-
-def _check_integer(name: str, value: Any, *, least: int) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a plain integer of at least {least}, not {value!r}.")
 
 
 def _check_optimizer(optimizer: Any, learning_rate: Any) -> None:

@@ -14,7 +14,7 @@ from jaxlogit._inference.result import Inference
 from jaxlogit._input import Data, as_array, as_data, check_aligned, check_values, is_sparse
 from jaxlogit._input.model_input import as_params
 from jaxlogit._input.names import select_columns
-from jaxlogit._limits import MOST_BINS, check_count
+from jaxlogit._limits import MOST_BINS, check_count, check_integer
 from jaxlogit._params import AnyParams
 from jaxlogit._predict import predict_proba
 from jaxlogit._request import family_for
@@ -143,8 +143,7 @@ def calibration(
         probabilities: (n,), of `y = 1`. For class k of several, pass `p[:, k]` and `y == k`.
         label: names this model in the legend.
     """
-    if not (isinstance(bins, int | np.integer) and bins >= 1):
-        raise ValueError(f"bins must be a positive integer, not {bins!r}.")
+    check_integer("bins", bins)
     check_count(MOST_BINS, "Use fewer: 10 to 20 are usual.", {"bins": bins})
     check_aligned(probabilities=probabilities, y=y)
     p = np.asarray(as_array("probabilities", probabilities), float)
