@@ -37,29 +37,18 @@ class CrossValidation:
     """The result of `cross_validate`, for F folds and G penalties.
 
     With T targets, everything but the grids has a leading axis of length T.
-
-    Attributes:
-        fit: on all rows, at the winning penalty.
-        l1, l2: the winning values of the grids; 0 for a penalty that has no grid.
-        best: the winner's position in the grids, or -1 for a target that has none.
-        at_edge: whether the winner is at an end of its grid, so that a better one may lie beyond.
-        losses: (G,), the weighted mean log loss over all held-out rows. NaN if a fold failed.
-        fold_losses: (F, G), the same within each fold.
-        fold_fits: a batch of shape (F, G).
-        n_left_out: held-out rows not scored, as their fold trained on none of their class.
-        l1_grid, l2_grid: (G,), or None.
     """
 
-    fit: Fit
-    l1: Array
+    fit: Fit  # on all rows, at the winning penalty
+    l1: Array  # the winning value of the grid; 0 if this penalty has none
     l2: Array
-    best: Array
-    at_edge: Array
-    losses: Array
-    fold_losses: Array
-    fold_fits: Fit
-    n_left_out: Array
-    l1_grid: Array | None
+    best: Array  # the winner's position in the grids, or -1 for a target that has none
+    at_edge: Array  # whether the winner is at an end of its grid, so a better one may lie beyond
+    losses: Array  # (G,): the weighted mean log loss over all held-out rows; NaN if a fold failed
+    fold_losses: Array  # (F, G): the same within each fold
+    fold_fits: Fit  # a batch of shape (F, G)
+    n_left_out: Array  # held-out rows not scored, as their fold trained on none of their class
+    l1_grid: Array | None  # (G,)
     l2_grid: Array | None
 
     def __repr__(self) -> str:

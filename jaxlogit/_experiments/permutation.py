@@ -20,21 +20,13 @@ from jaxlogit._xp import Array, namespace, with_solver_settings
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False, eq=False)
 class PermutationTest:
-    """The result of `permutation_test`.
+    """The result of `permutation_test`."""
 
-    Attributes:
-        statistic: twice the fall in the objective from the intercept-only model to `fit`.
-        p_value: `(1 + count) / (1 + draws)`, counting draws that reach the statistic or that fail.
-        null_statistics: (draws,), NaN for a draw that failed.
-        n_failed: how many did.
-        fit: of the data themselves.
-    """
-
-    statistic: Array
-    p_value: Array
-    null_statistics: Array
+    statistic: Array  # twice the fall in the objective from the intercept-only model to `fit`
+    p_value: Array  # `(1 + count) / (1 + draws)`, counting draws that reach the statistic or fail
+    null_statistics: Array  # (draws,): NaN for a draw that failed
     n_failed: Array
-    fit: Fit
+    fit: Fit  # of the data themselves
 
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.statistic):

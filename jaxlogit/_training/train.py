@@ -47,8 +47,8 @@ def train(
     The columns are used as given, so standardise them first. To get the optimum, call `fit`.
 
     Args:
-        X: (n, d) features, dense or SciPy sparse.
-        y: (n,) labels in [0, 1], or 0 to K - 1 for a softmax.
+        X, y: (n, d), dense or SciPy sparse; and (n,).
+        weights, offset, l2, intercept, n_classes: as in `fit`.
         optimizer: None for gradient descent; an optax optimiser, such as `optax.lbfgs()`; or a
             function that makes one from `learning_rate`, such as `optax.adam`. The last form is
             compiled once for all rates. A schedule-free optimiser gives its evaluation point.
@@ -57,17 +57,8 @@ def train(
         steps: how many to take. The loop never stops early.
         gradient: "autodiff" for `jax.grad`, or "analytic" for the hand-derived sum.
         init: the start, by default 0. `SoftmaxParams` here implies `n_classes`.
-        weights: (n,) row weights.
-        offset: (n,) added to the logits; (n, K) for a softmax.
-        l2: the ridge strength, a scalar or (d,).
-        intercept: if False, the intercept stays at exactly 0.
-        n_classes: K, for a softmax.
         batch_size: rows in each step, reshuffled every epoch. Their sum is scaled up to n rows.
         key: a `jax.random` key for the shuffles.
-
-    Returns:
-        A `Training`, with `.params`, `.losses` (steps,), `.objective`, `.converged`, `.diverged`
-        and `.decrement`.
     """
     if gradient not in ("autodiff", "analytic"):
         raise ValueError(f'gradient must be "autodiff" or "analytic", not {gradient!r}.')
