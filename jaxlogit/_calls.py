@@ -195,9 +195,8 @@ def _linked(logits: Function, link: Function | None) -> Function:
     def of_block(block: Block, params: Any) -> tuple[Array, Array]:
         X = as_design(block.x, params.coef.dtype)
         eta = logits(params, X, offset=block.offset)
-        return eta.T if link is None else link(params.family, eta), namespace(eta).isfinite(
-            eta
-        ).all()
+        finite = namespace(eta).isfinite(eta).all()
+        return eta.T if link is None else link(params.family, eta), finite
 
     def predictions(params: Any, block: Block) -> tuple[Array, Array]:
         if is_jax(params.coef) or block.x.dtype == params.coef.dtype or not _is_large(block, 1):

@@ -32,10 +32,10 @@ def for_each_member(function: Checked, *, in_turn: bool) -> Checked:
         if not is_jax(params.coef):
             each = (of_member(type(params)(*pair)) for pair in zip(*members, strict=True))
             results, flags = jax.tree.map(lambda *parts: np.stack(parts), *each)
+        elif in_turn:
+            results, flags = lax.map(of_member, members)
         else:
-            results, flags = (
-                lax.map(of_member, members) if in_turn else jax.vmap(of_member)(members)
-            )
+            results, flags = jax.vmap(of_member)(members)
         return jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), results), flags.all()
 
     return of_batch

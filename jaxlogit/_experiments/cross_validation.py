@@ -58,10 +58,8 @@ class CrossValidation:
         if targets:
             lines.append(f"  a penalty for each of {targets[0]} targets: {self.fit!r}")
         else:
-            loss = self.losses[self.best]
-            lines.append(
-                f"  best: l1={self.l1:.4g}, l2={self.l2:.4g}, held-out log loss {loss:.6g}"
-            )
+            winner = f"l1={self.l1:.4g}, l2={self.l2:.4g}"
+            lines.append(f"  best: {winner}, held-out log loss {self.losses[self.best]:.6g}")
         notes = {
             "winners at the edge of the grid, which should be extended": self.at_edge,
             "penalties that cannot win, as a fold failed": np.isnan(self.losses),
@@ -147,11 +145,9 @@ def cross_validate(
         "l1_grid": grid.l1_grid,
         "l2_grid": grid.l2_grid,
     }
-    return CrossValidation(
-        fit=_refit(data, settings, grid.at(best), won, failure),
-        fold_fits=finish(solutions, inputs, options, data),
-        **deliver(summary, data),
-    )
+    fit = _refit(data, settings, grid.at(best), won, failure)
+    fold_fits = finish(solutions, inputs, options, data)
+    return CrossValidation(fit=fit, fold_fits=fold_fits, **deliver(summary, data))
 
 
 def _run_folds(
@@ -174,9 +170,8 @@ def _run_folds(
 def _score(
     inputs: Inputs, options: Options, solution: Solution, y: Array, train: Array, test: Array
 ) -> tuple[Array, Array, Array]:
-    inputs = Inputs(
-        inputs.data._replace(y=np.zeros_like(test), weights=None), Penalties(inputs.penalty.l2[0])
-    )
+    unlabelled = inputs.data._replace(y=np.zeros_like(test), weights=None)
+    inputs = Inputs(unlabelled, Penalties(inputs.penalty.l2[0]))
     rows: Any = slice(None)
     if not stays_on_device(inputs, options) and inputs.data.x.size < COPIED_BYTES // 8:
         rows = np.flatnonzero(test) if test.any() else rows
@@ -211,9 +206,8 @@ def _losses(block: Block, family: Family, thetas: Array) -> Totals:
         eta = eta + block.offset.T
     side_by_side = xp.moveaxis(eta, 0, -2).reshape(*family.shape, -1)
     loss, _ = family.loss_and_residual(side_by_side, xp.tile(block.y, size))
-    return {
-        "loss": block.weighted(xp.where(block.counted(), loss.reshape(size, -1), 0)).sum(axis=1)
-    }
+    counted = xp.where(block.counted(), loss.reshape(size, -1), 0)
+    return {"loss": block.weighted(counted).sum(axis=1)}
 
 
 def _refit(data: Data, settings: Settings, penalty: Penalties, won: Array, failure: Array) -> Fit:

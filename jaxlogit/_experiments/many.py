@@ -55,9 +55,8 @@ def fit_many(
     _check_sizes(sizes)
     check_results("Split the batch.", {"fits": max(sizes.values())}, data.X.shape[-1], n_classes)
     settings = Settings(intercept, n_classes, firth, tol, max_steps)
-    if (
-        list(sizes) == ["l1"] and penalty.simplified().l1 is None
-    ):  # zeros still set the batch's size
+    # An l1 of zeros is dropped, but still sets the batch's size.
+    if list(sizes) == ["l1"] and penalty.simplified().l1 is None:
         penalty = penalty._replace(l2=penalty.l2 + penalty.l1)
     inputs, options = make_request(data, penalty, settings, init)
     return fit_batch(stacked_batch(inputs, options), inputs, options, data)

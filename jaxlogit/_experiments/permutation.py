@@ -31,9 +31,7 @@ class PermutationTest:
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.statistic):
             return f"PermutationTest(statistic={self.statistic!r}, p_value={self.p_value!r})"
-        failures = (
-            f", of which {self.n_failed} failed and count as extreme" if self.n_failed else ""
-        )
+        failures = f", of which {self.n_failed} failed and count as extreme" * bool(self.n_failed)
         return (
             f"PermutationTest(statistic={self.statistic:.6g}, p_value={self.p_value:.4g}, "
             f"{len(self.null_statistics)} draws{failures})"

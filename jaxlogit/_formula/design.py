@@ -109,9 +109,8 @@ def build_design(
     )
     if response.trials is not None:
         weights = response.trials * (1 if weights is None else as_array("weights", weights))
-    variables = pd.DataFrame(
-        {name: column.values.array[kept] for name, column in used.items()}, pd.RangeIndex(n_kept)
-    )
+    kept_rows = {name: column.values.array[kept] for name, column in used.items()}
+    variables = pd.DataFrame(kept_rows, pd.RangeIndex(n_kept))
     has_intercept, index = any(not term.factors for term in parsed.terms), table.index[kept]
     offset_name = extras["offset"] if isinstance(extras["offset"], str) else None
     by_row = X, response, weights, offset, clusters

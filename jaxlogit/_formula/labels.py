@@ -96,9 +96,8 @@ def check_labels(
         if len(twins) > 1 and not twins.issubset(meant):
             first, second = sorted([seen[key], label], key=lambda x: -(values == x).sum())
             if first.strip().lower() == second.strip().lower():
-                cause = (
-                    f"case or spaces. Clean the column, as `{name}.str.strip().str.lower()` does"
-                )
+                cleaned = f"{name}.str.strip().str.lower()"
+                cause = f"case or spaces. Clean the column, as `{cleaned}` does"
             else:
                 cause = f"how they were typed. Replace {second!a} by {first!a}"
             raise ValueError(

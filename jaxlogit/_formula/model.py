@@ -79,9 +79,8 @@ class FormulaFit:
             if profile:
                 ratios = self._ratios[shown], self._limits(level)[shown]
                 facts["Tests, intervals"] = self._method(profile)
-            cells = coefficient_cells(
-                found.names[shown], found.estimate[shown], found.se[shown], level, ratios
-            )
+            estimate, se = found.estimate[shown], found.se[shown]
+            cells = coefficient_cells(found.names[shown], estimate, se, level, ratios)
             facts |= self._facts.measures(self.statistics)
         if aliased := ", ".join(np.compress(self._aliased, self._names)):
             notes.append(f"Not estimated, because earlier columns explain them: {aliased}.")

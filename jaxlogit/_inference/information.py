@@ -77,7 +77,10 @@ class _Round(NamedTuple):
 
 def information_at(problem: Problem, fit: Fit) -> Information:
     """Also checks that `fit` is the optimum of these data, by its gradient and its objective."""
-    objective = _objective(problem, fit)
+    objective = build_objective(problem)
+    if not problem.rows.sparse:
+        objective = about_medians(objective)
+    objective = objective.without(fit.aliased)
     xp, eps = objective.xp, objective.eps
     raw = fit.params.theta.astype(problem.penalty.l2.dtype)
     theta = objective.from_caller(raw)
@@ -129,13 +132,6 @@ def fit_verdict(fit: Fit) -> Array:
     verdict = xp.where(penalty.at_kink(fit.coef).any(), Verdict.AT_BOUND, Verdict.SOUND)
     verdict = xp.where(penalty.unpenalised.all(), verdict, Verdict.PENALISED)
     return xp.where(fit.status == Status.CONVERGED, verdict, Verdict.FAILED_FIT)
-
-
-def _objective(problem: Problem, fit: Fit) -> Objective:
-    objective = build_objective(problem)
-    if not problem.rows.sparse:
-        objective = about_medians(objective)
-    return objective.without(fit.aliased)
 
 
 def _advance(objective: Objective, last: _Round, totals: Totals) -> _Round:

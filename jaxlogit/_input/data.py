@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxlogit._input.arrays import as_array
 from jaxlogit._input.frames import column_names, is_pandas, is_sparse
-from jaxlogit._input.names import without_keys
+from jaxlogit._input.names import Names, without_keys
 from jaxlogit._input.policy import cast, is_host, is_traced, numpy_can_read, working_dtype
 from jaxlogit._limits import check_integer
+from jaxlogit._storage.protocol import Block
 from jaxlogit._xp import Array, namespace
 
 
@@ -51,33 +52,25 @@ def as_data(
     row_weights = as_rows("weights", weights, (n,))
     row_offset = as_rows("offset", offset, (n,), () if n_classes is None else (n_classes,))
     check_aligned(X=X, y=y, weights=weights, offset=offset)
-    also = without_keys(*also)
-    return settle(matrix, labels, row_weights, row_offset, column_names(X), also, numpy_rows)
+    rows = Block(matrix, labels, row_weights, row_offset)
+    return settle(rows, column_names(X), without_keys(*also), numpy_rows)
 
 
-def settle(
-    X: Array,
-    y: Array,
-    weights: Array,
-    offset: Array,
-    names: tuple[str, ...] | None,
-    also: Any,
-    numpy_rows: bool = False,
-) -> Data:
+def settle(rows: Block, names: Names | None, also: Any, numpy_rows: bool = False) -> Data:
     """Choose NumPy or JAX and the working dtype for arrays whose shapes agree."""
-    host = is_host(X, y, weights, offset, also)
+    X, host = rows.x, is_host(*rows, also)
     dtype = working_dtype(X.dtype, host)
     if not (host and isinstance(X, np.ndarray)):
         X = cast(X, dtype, host)
     # JAX would compile a cast for each number of rows.
-    by_numpy = host or (numpy_rows and numpy_can_read(X, y, weights, offset))
+    by_numpy = host or (numpy_rows and numpy_can_read(X, *rows[1:]))
 
-    def in_dtype(rows: Array) -> Array:
-        if by_numpy and rows.dtype != dtype:
-            rows = np.asarray(rows)
-        return cast(rows, dtype, by_numpy)
+    def in_dtype(part: Array) -> Array:
+        if by_numpy and part.dtype != dtype:
+            part = np.asarray(part)
+        return cast(part, dtype, by_numpy)
 
-    y, weights, offset = [rows if rows is None else in_dtype(rows) for rows in (y, weights, offset)]
+    y, weights, offset = [part if part is None else in_dtype(part) for part in rows[1:]]
     return Data(X, y, weights, offset, dtype, host, names)
 
 

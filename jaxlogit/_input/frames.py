@@ -87,10 +87,10 @@ def read_columns(table: Any) -> Iterator[tuple[np.ndarray, bool]]:
 
     if len(table.shape) == 1:
         columns = [table]
+    elif is_pandas(table):
+        columns = [series for _, series in table.items()]
     else:
-        columns = (
-            [series for _, series in table.items()] if is_pandas(table) else table.iter_columns()
-        )
+        columns = table.iter_columns()
     for native in columns:
         column = nw.from_native(native, series_only=True)
         if column.null_count():

@@ -80,7 +80,7 @@ def as_prediction_input(model: Any, X: Any, offset: Any) -> tuple[AnyParams, Dat
     matrix, leading, names = _as_flat_rows(X, params)
     shift = _flatten("offset", offset, leading, params.family.shape)
     check_aligned(X=X, offset=offset)
-    data = settle(matrix, None, None, shift, names, also=tuple(params))
+    data = settle(Block(matrix, None, None, shift), names, also=tuple(params))
     return cast_params(params, data.dtype, data.host), data, leading
 
 
@@ -90,14 +90,9 @@ def as_likelihood_input(
     """Parameters and data in one dtype, with the leading axes of X flattened into rows."""
     params = as_params("params", model, batches=True)
     matrix, leading, names = _as_flat_rows(X, params)
-    data = as_data(
-        matrix,
-        _flatten("y", y, leading),
-        _flatten("weights", weights, leading),
-        _flatten("offset", offset, leading, params.family.shape),
-        n_classes=params.family.n_classes,
-        also=(*params, also),
-    )
+    labels, row_weights = _flatten("y", y, leading), _flatten("weights", weights, leading)
+    rows = matrix, labels, row_weights, _flatten("offset", offset, leading, params.family.shape)
+    data = as_data(*rows, n_classes=params.family.n_classes, also=(*params, also))
     check_aligned(X=X, y=y, weights=weights, offset=offset)
     return cast_params(params, data.dtype, data.host), data._replace(names=names) if names else data
 

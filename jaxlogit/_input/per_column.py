@@ -22,15 +22,13 @@ def as_per_column(name: str, value: Any, data: Data, stacks: bool = False) -> Ar
         value = by_column(name, value, data.names)
     array = as_array(name, value)
     if array.shape not in ((), (d,)) and not (stacks and array.shape[1:] in ((1,), (d,))):
-        remedy = f"A 1-D {name} is always per column; for one per member, pass `{name}[:, None]`."
-        raise ValueError(
-            f"{name} has shape {array.shape}, but "
-            + (
-                f"must be (), ({d},), (B, 1) or (B, {d}). {remedy}"
-                if stacks
-                else f"X has {d} columns. Pass one number, or one for each column."
+        wanted = f"X has {d} columns. Pass one number, or one for each column."
+        if stacks:
+            wanted = (
+                f"must be (), ({d},), (B, 1) or (B, {d}). A 1-D {name} is always per column; for "
+                f"one per member, pass `{name}[:, None]`."
             )
-        )
+        raise ValueError(f"{name} has shape {array.shape}, but {wanted}")
     array = (array if is_traced(array) else np.asarray(array)).astype(dtype)
     return namespace(array).broadcast_to(array, (*array.shape[:-1], d))
 

@@ -30,8 +30,7 @@ def store_formula(model: FormulaFit) -> tuple[Header, Arrays]:
     }
     if not model._penalised:
         arrays["root"] = model.inference.root
-        for field in dataclasses.fields(FitStatistics):
-            arrays[f"statistics.{field.name}"] = getattr(model.statistics, field.name)
+        arrays |= {f"statistics.{name}": value for name, value in vars(model.statistics).items()}
         if model._uses_profile(None):
             arrays["ratios"], arrays["limits"] = model._ratios, model._limits(_LEVEL)
     if model._aliased.any():

@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxlogit import model
 from jaxlogit._calls import on_block
+from jaxlogit._input import is_traced
 from jaxlogit._mesh import sums_over_rows
 from jaxlogit._params import AnyParams
 from jaxlogit._penalties.ridge import Ridge
@@ -34,7 +35,7 @@ class Training(NamedTuple):
     decrement: Array  # the distance left, in standard errors; a lower bound when it is large
 
     def __repr__(self) -> str:
-        if not all(_is_concrete(leaf) for leaf in jax.tree.leaves(self)):
+        if is_traced(self) or not hasattr(self.losses, "__array__"):
             return f"Training{tuple(self)}"
         steps = f"{self.losses.shape[-1]} steps"
         if self.converged.ndim:
@@ -54,10 +55,7 @@ class Training(NamedTuple):
         return f"Training({steps}, objective {self.objective:.8g}, {verdict})"
 
 
-@functools.partial(
-    jax.jit,
-    static_argnames=("optimizer", "schedule", "steps", "analytic", "intercept", "batch_size"),
-)
+@jax.jit(static_argnames=("optimizer", "schedule", "steps", "analytic", "intercept", "batch_size"))
 @jax.numpy_rank_promotion("allow")
 @per_device
 @sums_over_rows
@@ -98,9 +96,8 @@ def run_optimizer(
         return n / len(batch.y) * loss + Ridge(l2).value(params.coef).sum()
 
     def hand_derived_slope(batch: Block, params: AnyParams) -> AnyParams:
-        slope = jax.tree.map(
-            lambda g: n / len(batch.y) * g, on_block(model.analytic_gradient, params, batch)
-        )
+        total = on_block(model.analytic_gradient, params, batch)
+        slope = jax.tree.map(lambda g: n / len(batch.y) * g, total)
         return pin(slope._replace(coef=slope.coef + l2 * params.coef))
 
     def take_step(carry: tuple[Any, ...], step: Array) -> tuple[tuple[Any, ...], Array]:
@@ -175,7 +172,3 @@ def _with_gradient(
     wrapped = jax.custom_jvp(function)
     wrapped.defjvps(directional)
     return wrapped
-
-
-def _is_concrete(leaf: Any) -> bool:
-    return hasattr(leaf, "__array__") and not isinstance(leaf, jax.core.Tracer)

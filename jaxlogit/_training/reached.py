@@ -25,16 +25,14 @@ from jaxlogit._xp import Array, if_needed, is_jax, with_solver_settings
 
 def has_reached(params: AnyParams, data: Data, l2: Array, settings: Settings, near: Array) -> Array:
     """False, at no cost, unless `near`."""
-    arrays = jax.lax.stop_gradient((params, data[1:4], l2, near)) if is_traced(near) else None
-    if arrays is not None and is_sparse(data.X):  # the solver reads sparse rows on the host only
+    if is_traced(near) and is_sparse(data.X):  # the solver reads sparse rows on the host only
 
         def on_host(params: AnyParams, rows: tuple[Array, ...], l2: Array, near: Array) -> Array:
-            y, weights, offset = jax.device_get(rows)
+            params, (y, weights, offset) = jax.device_get((params, rows))
             concrete = data._replace(y=y, weights=weights, offset=offset, host=True)
-            return has_reached(
-                jax.device_get(params), concrete, np.asarray(l2), settings, np.asarray(near)
-            )
+            return has_reached(params, concrete, np.asarray(l2), settings, np.asarray(near))
 
+        arrays = jax.lax.stop_gradient((params, data[1:4], l2, near))
         return jax.pure_callback(on_host, near, *arrays, vmap_method="sequential")
 
     unpenalised = 0 if is_traced(l2) else int((l2 == 0).sum())

@@ -1,7 +1,6 @@
 """`train`: run an optimiser on the model, for research on the optimiser itself."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -66,7 +65,12 @@ def train(
     remedy = "Take fewer, and carry on with `init=run.params`."
     limits.check_count(limits.MOST_STEPS, remedy, {"steps": steps})
     _check_optimizer(optimizer, learning_rate)
-    rate, schedule = _rate_or_schedule(learning_rate)
+    rate, schedule = None, None
+    if callable(learning_rate):
+        schedule = learning_rate
+        as_learning_rate(schedule(0))
+    elif learning_rate is not None:
+        rate = as_learning_rate(learning_rate)
     if init is not None:
         init = as_params("init", init)
         n_classes = init.family.n_classes if n_classes is None else n_classes
@@ -121,13 +125,6 @@ def _start(init: AnyParams | None, data: Data, n_classes: int | None) -> AnyPara
             f"with coef of shape {shape}."
         )
     return cast_params(init, data.dtype, data.host)
-
-
-def _rate_or_schedule(learning_rate: Any) -> tuple[Array | None, Callable[[Array], Array] | None]:
-    if not callable(learning_rate):
-        return None if learning_rate is None else as_learning_rate(learning_rate), None
-    as_learning_rate(learning_rate(0))
-    return None, learning_rate
 
 
 def _check_optimizer(optimizer: Any, learning_rate: Any) -> None:
