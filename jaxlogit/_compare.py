@@ -80,9 +80,6 @@ def compare_gradients(
 ) -> GradientComparison:
     """Check `analytic_gradient` against `jax.grad`, forward mode and central finite differences.
 
-    All sides run in one dtype. Each entry's tolerance is the rounding that its sum can gather:
-    a multiple of `eps * sum_i w_i |x_ij|`.
-
     `gradient` is your own gradient of `negative_log_likelihood`, to check as well. It is called as
     `gradient(params, X, y)`, with `weights=` and `offset=` if you gave them, and returns a pair
     `(coef, intercept)` such as a `Params`.

@@ -26,9 +26,6 @@ def losses(
 ) -> Axes:
     """The objective at each step of one run, or of a batch of runs from `vmap`.
 
-    The legend marks runs that did not converge, since a smooth curve can hide that. A run that
-    diverged is cut off at twice its starting value.
-
     Args:
         labels: a name for the run, or one for each run of a batch.
         optimum: a `Fit` of the same problem, or its objective. The excess over it is then drawn on
