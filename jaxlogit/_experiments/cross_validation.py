@@ -37,29 +37,18 @@ class CrossValidation:
     """The result of `cross_validate`, for F folds and G penalties.
 
     With T targets, everything but the grids has a leading axis of length T.
-
-    Attributes:
-        fit: on all rows, at the winning penalty.
-        l1, l2: the winning values of the grids; 0 for a penalty that has no grid.
-        best: the winner's position in the grids, or -1 for a target that has none.
-        at_edge: whether the winner is at an end of its grid, so that a better one may lie beyond.
-        losses: (G,), the weighted mean log loss over all held-out rows. NaN if a fold failed.
-        fold_losses: (F, G), the same within each fold.
-        fold_fits: a batch of shape (F, G).
-        n_left_out: held-out rows not scored, as their fold trained on none of their class.
-        l1_grid, l2_grid: (G,), or None.
     """
 
-    fit: Fit
-    l1: Array
+    fit: Fit  # on all rows, at the winning penalty
+    l1: Array  # the winning value of the grid; 0 if this penalty has none
     l2: Array
-    best: Array
-    at_edge: Array
-    losses: Array
-    fold_losses: Array
-    fold_fits: Fit
-    n_left_out: Array
-    l1_grid: Array | None
+    best: Array  # the winner's position in the grids, or -1 for a target that has none
+    at_edge: Array  # whether the winner is at an end of its grid, so a better one may lie beyond
+    losses: Array  # (G,): the weighted mean log loss over all held-out rows; NaN if a fold failed
+    fold_losses: Array  # (F, G): the same within each fold
+    fold_fits: Fit  # a batch of shape (F, G)
+    n_left_out: Array  # held-out rows not scored, as their fold trained on none of their class
+    l1_grid: Array | None  # (G,)
     l2_grid: Array | None
 
     def __repr__(self) -> str:
@@ -69,10 +58,8 @@ class CrossValidation:
         if targets:
             lines.append(f"  a penalty for each of {targets[0]} targets: {self.fit!r}")
         else:
-            loss = self.losses[self.best]
-            lines.append(
-                f"  best: l1={self.l1:.4g}, l2={self.l2:.4g}, held-out log loss {loss:.6g}"
-            )
+            winner = f"l1={self.l1:.4g}, l2={self.l2:.4g}"
+            lines.append(f"  best: {winner}, held-out log loss {self.losses[self.best]:.6g}")
         notes = {
             "winners at the edge of the grid, which should be extended": self.at_edge,
             "penalties that cannot win, as a fold failed": np.isnan(self.losses),
@@ -158,11 +145,9 @@ def cross_validate(
         "l1_grid": grid.l1_grid,
         "l2_grid": grid.l2_grid,
     }
-    return CrossValidation(
-        fit=_refit(data, settings, grid.at(best), won, failure),
-        fold_fits=finish(solutions, inputs, options, data),
-        **deliver(summary, data),
-    )
+    fit = _refit(data, settings, grid.at(best), won, failure)
+    fold_fits = finish(solutions, inputs, options, data)
+    return CrossValidation(fit=fit, fold_fits=fold_fits, **deliver(summary, data))
 
 
 def _run_folds(
@@ -185,9 +170,8 @@ def _run_folds(
 def _score(
     inputs: Inputs, options: Options, solution: Solution, y: Array, train: Array, test: Array
 ) -> tuple[Array, Array, Array]:
-    inputs = Inputs(
-        inputs.data._replace(y=np.zeros_like(test), weights=None), Penalties(inputs.penalty.l2[0])
-    )
+    unlabelled = inputs.data._replace(y=np.zeros_like(test), weights=None)
+    inputs = Inputs(unlabelled, Penalties(inputs.penalty.l2[0]))
     rows: Any = slice(None)
     if not stays_on_device(inputs, options) and inputs.data.x.size < COPIED_BYTES // 8:
         rows = np.flatnonzero(test) if test.any() else rows
@@ -222,9 +206,8 @@ def _losses(block: Block, family: Family, thetas: Array) -> Totals:
         eta = eta + block.offset.T
     side_by_side = xp.moveaxis(eta, 0, -2).reshape(*family.shape, -1)
     loss, _ = family.loss_and_residual(side_by_side, xp.tile(block.y, size))
-    return {
-        "loss": block.weighted(xp.where(block.counted(), loss.reshape(size, -1), 0)).sum(axis=1)
-    }
+    counted = xp.where(block.counted(), loss.reshape(size, -1), 0)
+    return {"loss": block.weighted(counted).sum(axis=1)}
 
 
 def _refit(data: Data, settings: Settings, penalty: Penalties, won: Array, failure: Array) -> Fit:

@@ -1,12 +1,11 @@
 """`train`: run an optimiser on the model, for research on the optimiser itself."""
 
 import inspect
-import numbers
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 
+from jaxlogit import _limits as limits
 from jaxlogit._experiments.draws import as_key
 from jaxlogit._input import Data, as_data, as_penalty, call_jax, cast, is_tracing
 from jaxlogit._input.data import as_learning_rate
@@ -17,16 +16,6 @@ from jaxlogit._input.model_input import (
     check_model_values,
     in_column_order,
     traceable_rows,
-)
-from jaxlogit._limits import (
-    MOST_CLASSES,
-    MOST_STEPS,
-    MOST_TRAINED_LOGITS,
-    RECODE,
-    check_classes,
-    check_count,
-    check_memory,
-    check_results,
 )
 from jaxlogit._params import AnyParams
 from jaxlogit._request import Settings, family_for
@@ -57,8 +46,8 @@ def train(
     The columns are used as given, so standardise them first. To get the optimum, call `fit`.
 
     Args:
-        X: (n, d) features, dense or SciPy sparse.
-        y: (n,) labels in [0, 1], or 0 to K - 1 for a softmax.
+        X, y: (n, d), dense or SciPy sparse; and (n,).
+        weights, offset, l2, intercept, n_classes: as in `fit`.
         optimizer: None for gradient descent; an optax optimiser, such as `optax.lbfgs()`; or a
             function that makes one from `learning_rate`, such as `optax.adam`. The last form is
             compiled once for all rates. A schedule-free optimiser gives its evaluation point.
@@ -67,36 +56,33 @@ def train(
         steps: how many to take. The loop never stops early.
         gradient: "autodiff" for `jax.grad`, or "analytic" for the hand-derived sum.
         init: the start, by default 0. `SoftmaxParams` here implies `n_classes`.
-        weights: (n,) row weights.
-        offset: (n,) added to the logits; (n, K) for a softmax.
-        l2: the ridge strength, a scalar or (d,).
-        intercept: if False, the intercept stays at exactly 0.
-        n_classes: K, for a softmax.
         batch_size: rows in each step, reshuffled every epoch. Their sum is scaled up to n rows.
         key: a `jax.random` key for the shuffles.
-
-    Returns:
-        A `Training`, with `.params`, `.losses` (steps,), `.objective`, `.converged`, `.diverged`
-        and `.decrement`.
     """
     if gradient not in ("autodiff", "analytic"):
         raise ValueError(f'gradient must be "autodiff" or "analytic", not {gradient!r}.')
-    _check_integer("steps", steps, least=0)
-    check_count(MOST_STEPS, "Take fewer, and carry on with `init=run.params`.", {"steps": steps})
+    limits.check_integer("steps", steps, least=0)
+    remedy = "Take fewer, and carry on with `init=run.params`."
+    limits.check_count(limits.MOST_STEPS, remedy, {"steps": steps})
     _check_optimizer(optimizer, learning_rate)
-    rate, schedule = _rate_or_schedule(learning_rate)
+    rate, schedule = None, None
+    if callable(learning_rate):
+        schedule = learning_rate
+        as_learning_rate(schedule(0))
+    elif learning_rate is not None:
+        rate = as_learning_rate(learning_rate)
     if init is not None:
         init = as_params("init", init)
         n_classes = init.family.n_classes if n_classes is None else n_classes
     if isinstance(n_classes, int | np.integer):  # before an offset is spread over them
-        check_count(MOST_CLASSES, RECODE, {"classes": int(n_classes)})
+        limits.check_count(limits.MOST_CLASSES, limits.RECODE, {"classes": int(n_classes)})
 
     data = as_data(X, y, weights, offset, n_classes=n_classes, also=(rate, init, l2))
     n, d = data.X.shape
     if n_classes is not None:
-        _check_softmax_size(n, d, n_classes)
+        limits.check_trained_softmax(n, d, n_classes)
     if batch_size is not None:
-        _check_integer("batch_size", batch_size, least=1)
+        limits.check_integer("batch_size", batch_size)
         if key is None:
             raise ValueError("Minibatches are random: pass a key, such as `key=jax.random.key(0)`.")
         batch_size, key = min(batch_size, n), as_key(key)
@@ -139,25 +125,6 @@ def _start(init: AnyParams | None, data: Data, n_classes: int | None) -> AnyPara
             f"with coef of shape {shape}."
         )
     return cast_params(init, data.dtype, data.host)
-
-
-def _rate_or_schedule(learning_rate: Any) -> tuple[Array | None, Callable[[Array], Array] | None]:
-    if not callable(learning_rate):
-        return None if learning_rate is None else as_learning_rate(learning_rate), None
-    as_learning_rate(learning_rate(0))
-    return None, learning_rate
-
-
-def _check_softmax_size(n: int, d: int, n_classes: int) -> None:
-    logits = {"rows": n, "classes": n_classes}
-    check_memory(MOST_TRAINED_LOGITS, "Use fewer rows, or `fit`, which reads blocks.", logits)
-    check_results("Use fewer columns or classes.", {}, d, n_classes)
-    check_classes(n_classes, n)
-
-
-def _check_integer(name: str, value: Any, *, least: int) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a plain integer of at least {least}, not {value!r}.")
 
 
 def _check_optimizer(optimizer: Any, learning_rate: Any) -> None:
