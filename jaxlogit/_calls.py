@@ -82,10 +82,10 @@ def jitted[F: Function](function: F) -> F:
         if isinstance(X := args[1], Design):
             return function(replicate(args[0], beside=X.x), *args[1:], **named)
         if n_arrays == 2:
-            return from_logits(call, None, *args, named.get("offset"))[0]
+            return from_logits(call, None, args[0], X, named.get("offset"))[0]
         rates = {name: as_learning_rate(named[name]) for name in required}
         rows = named.get("weights"), named.get("offset")
-        params, data = as_likelihood_input(*args, *rows, also=rates)
+        params, data = as_likelihood_input(args[0], X, args[2], *rows, also=rates)
         rates = {name: _input.cast(rate, data.dtype, data.host) for name, rate in rates.items()}
         return seedable(_evaluate(_of_block(function), params, data, rates)[0])
 

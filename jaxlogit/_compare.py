@@ -90,9 +90,10 @@ def compare_gradients(
         check_finite("params.coef", params.coef)
     yours = None if gradient is None else _call_users(gradient, params, data)
     params, rows = params._replace(names=None), traceable_rows(data)
-    found = call_jax(data.host, _compare, params, rows, yours)
+    ok, gradients, errors, vanishes = call_jax(data.host, _compare, params, rows, yours)
     names = ("intercept", *(data.names or (f"coef[{j}]" for j in range(data.X.shape[1]))))
-    return GradientComparison(*found, by_class(names, params.family.n_classes))
+    names = by_class(names, params.family.n_classes)
+    return GradientComparison(ok, gradients, errors, vanishes, names)
 
 
 def _call_users(gradient: Callable[..., Any], params: AnyParams, data: Data) -> AnyParams:

@@ -60,7 +60,7 @@ class Fit:
         return jax.tree.map(lambda array: array[index], self)
 
     def __repr__(self) -> str:
-        if is_traced(self) or not hasattr(self.coef, "shape"):
+        if is_traced(self) or not hasattr(self.coef, "__array__"):
             return f"Fit(params={self.params!r}, status={self.status!r})"
         status = np.asarray(self.status)
         if status.ndim:

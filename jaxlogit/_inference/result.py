@@ -41,7 +41,7 @@ class Inference:
     @property
     def kind(self) -> str | None:
         """The `cov` that was used. None if traced weights decide it, or a batch has both kinds."""
-        if self._kind or is_traced(self._sandwich) or not hasattr(self._sandwich, "shape"):
+        if self._kind or is_traced(self._sandwich) or not hasattr(self._sandwich, "__array__"):
             return self._kind
         choices = np.asarray(self._sandwich)
         sandwich, model = (choices == 1).any(), (choices == 0).any()
@@ -115,7 +115,7 @@ class Inference:
         return ChiSquaredTest(xp.where(testable, statistic, np.nan)[()], len(matrix))
 
     def __repr__(self) -> str:
-        if is_traced(self) or not hasattr(self.root, "shape"):
+        if is_traced(self) or not hasattr(self.root, "__array__"):
             return f"Inference(estimate={self.estimate!r}, cov={self.kind!r})"
         if self._batch_shape:
             size = " x ".join(map(str, self._batch_shape))
@@ -162,8 +162,7 @@ def term_positions(terms: Any, names: Sequence[str]) -> list[int]:
     """Where these terms, given by name or position, lie among `names`."""
     positions = []
     for term in [terms] if isinstance(terms, str | int | np.integer) else terms:
-        is_integer = isinstance(term, int | np.integer) and type(term) is not bool
-        if is_integer and 0 <= term < len(names):
+        if isinstance(term, int | np.integer) and type(term) is not bool and 0 <= term < len(names):
             positions.append(int(term))
         elif isinstance(term, str) and term in names:
             positions.append(names.index(term))

@@ -60,9 +60,7 @@ def at_params(function):
 N, D = 4_000_000, 512
 K = 7  # the most classes that D unpenalised columns are allowed
 TALL, Y, LABELS = (N, D), array(N), array(N, dtype=np.int32)
-SETS = (100_000, 500)
-# Each step of a small fit forms the exact Hessian, from a transposed and a weighted copy of X.
-EXACT_NEWTON = {"reads": 5, "writes": 2, "temporaries": 2.5}
+SETS, SETS_Y = (100_000, 500, 10), array(100_000, 500)
 BINARY = jl.Params(array(D), array())
 SOFTMAX = jl.SoftmaxParams(array(K, D), array(K))
 
@@ -72,13 +70,14 @@ PROGRAMS = [
     Program("lasso", partial(jl.fit, l1=1.0), TALL, (Y,)),
     Program("wide", partial(jl.fit, l2=1.0), (20_000, 100_000), (array(20_000),)),
     Program("bootstrap", resampled, TALL, (Y, array(8, N)), far_copies=2),
-    Program("small-sets", jax.vmap(jl.fit), (*SETS, 10), (array(*SETS),), **EXACT_NEWTON),
-    Program("grad", l2_gradient, TALL, (Y, array())),
+    Program("grad", l2_gradient, TALL, (Y, array()), far_copies=2),
     Program("train", jl.train, TALL, (Y,)),
-    Program("infer", standard_errors, TALL, (Y, a_fit)),
     Program("predict", at_params(jl.predict_proba), TALL, (SOFTMAX,), loops=False, reads=1),
     Program("loss", at_params(jl.negative_log_likelihood), TALL, (BINARY, Y), loops=False, reads=1),
     Program("gradient", at_params(jl.analytic_gradient), TALL, (BINARY, Y), loops=False),
     Program("autodiff", loss_gradient, TALL, (SOFTMAX, LABELS), loops=False),
-    Program("hessian", at_params(jl.analytic_hessian), TALL, (BINARY, Y), loops=False),
+    # These form a Hessian, for which each block is weighted, and in `infer` whitened, in a copy.
+    Program("hessian", at_params(jl.analytic_hessian), TALL, (BINARY, Y), False, reads=5, writes=1),
+    Program("infer", standard_errors, TALL, (Y, a_fit), reads=7, writes=4),
+    Program("small-sets", jax.vmap(jl.fit), SETS, (SETS_Y,), reads=5, writes=2, temporaries=2.5),
 ]

@@ -268,6 +268,13 @@ def test_bad_options(options, message):
         jl.fit(*logistic_data(0), **options)
 
 
+def test_results_of_eval_shape_can_be_printed():
+    X, y = np.ones((30, 2)), np.ones(30)
+    assert "ShapeDtypeStruct" in repr(jax.eval_shape(jl.fit, X, y))
+    inference = jax.eval_shape(lambda X, y: jl.infer(jl.fit(X, y), X, y), X, y)
+    assert "ShapeDtypeStruct" in repr(inference)
+
+
 def test_repr_shows_the_status_and_the_names():
     text = repr(jl.fit(pd.DataFrame({"dose": TABLE[0]}), TABLE[1]))
     assert "CONVERGED" in text
