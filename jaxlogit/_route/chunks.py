@@ -27,7 +27,10 @@ def choose_batching(batch: Any, options: Options, repeats: int = 1) -> Batching:
         on_device = route.place in (Place.DEVICE, Place.COPY)
         return Batching.COMPILED if on_device else Batching.STACKED
     (n, d), small = x.shape, is_small(x, options.n_logits)
-    plain = is_plain(batch, options) and batch.typical.penalty.smooth
+    smooth = batch.typical.penalty.smooth
+    # Stacked, all members would wait for the longest search for an active set.
+    small &= smooth or options.n_logits * d <= machine.SMOOTHED_TERMS
+    plain = is_plain(batch, options) and smooth
     pooled = plain and "x" not in batch.varying and n * d >= machine.POOLED_NUMBERS
     pooled &= d <= min(n - 1, machine.CHEAP_TERMS) and x.nbytes <= machine.COPIED_BYTES
     if not (small or pooled) or batch.size < (_LEAST_SMALL if small else _LEAST_POOLED):

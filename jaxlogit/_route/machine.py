@@ -33,6 +33,7 @@ SPARSE_GRAM_COLUMNS, DENSE_GRAM_COLUMNS = 256, 4096  # CPU: beyond, it costs hun
 ACTIVE_SET_TERMS, SOFTMAX_ACTIVE_SET_TERMS = 2048, 512  # CPU: beyond, OWL-QN beats factorising
 ACTIVE_SET_ROWS = 4  # CPU: up to so many rows a column, a Hessian costs less than its active set
 SMOOTHED_TERMS = 50  # CPU: up to here, an active set settles sooner than a smoothed lasso
+SMOOTHED_COLUMNS = 5  # CPU: so it does with more columns a row, as the support is then a small part
 CHEAP_TERMS = 1024  # CPU: up to here, exact steps cost less than waiting for a factored curvature
 TRACED_EXACT_TERMS = 2048  # chosen: a program reserves their memory, even if it takes none
 SAMPLE_BYTES = 2**28  # chosen: the most that a sample copies on the host

@@ -111,9 +111,10 @@ def gains_from_screening(problem: Problem) -> bool:
 
 def gains_from_smoothing(problem: Problem, plan: Plan) -> bool:
     """Whether a lasso's support is better found with its kinks rounded off."""
-    terms = problem.options.n_logits * problem.rows.data.x.shape[1]
+    (n, d), n_logits = problem.rows.data.x.shape, problem.options.n_logits
     lasso = problem.penalty.l1 is not None and problem.rows.xp is np
-    return lasso and plan.method is Method.NEWTON and terms > machine.SMOOTHED_TERMS
+    suits = n_logits * d > machine.SMOOTHED_TERMS and d <= machine.SMOOTHED_COLUMNS * n
+    return lasso and plan.method is Method.NEWTON and suits
 
 
 def gains_from_row_span(inputs: Inputs, options: Options) -> bool:

@@ -116,7 +116,10 @@ def _penalty_gap(
     shrink = xp.where(bare & (abs(pull) > cover), 1 - cover / abs(pull), 0).max()
     gradient = gradient - shrink * pull
 
+    # A wall holds the ridge's pull too.
+    held = (here_left < here_right) & (l2 > 0)
     subgradient = xp.clip(l2 * theta - gradient, low, high)
+    subgradient = xp.where(held, xp.clip(-gradient, here_left, here_right), subgradient)
     rest, above = xp.where(bare, 0, gradient + subgradient), penalty.confine(theta) - lowest
     slack = above * (xp.where(above > 0, right, xp.where(above < 0, left, 0)) - subgradient)
     gap = xp.maximum(slack, 0) + xp.where(rest == 0, 0, rest**2 / (2 * l2))

@@ -82,6 +82,17 @@ def test_tall_and_wide(shape, problem, form):
     assert_least(jl.fit(form(X), y, **problem), X, y, **problem)
 
 
+@pytest.mark.parametrize("walls", [{"lower": -0.02, "upper": 0.02}, {"lower": 0.01}])
+@pytest.mark.parametrize("penalty", [{"l2": 1.0}, {"l2": 1.0, "l1": 0.1}])
+def test_a_ridge_on_walls_is_proved_without_a_hessian(force, walls, penalty):
+    X, y, _ = jl.datasets.correlated(60, 150, 0.0, n_classes=3)
+    force(method=Method.DIAGONAL)
+    problem = walls | penalty | {"n_classes": 3}
+    fit = jl.fit(X, y, **problem)
+    assert_least(fit, X, y, **problem)
+    assert fit.n_steps < 300
+
+
 def test_a_bound_decides_whether_a_column_separates():
     rare = np.c_[X, Y * (np.arange(len(Y)) < 40)]
     with pytest.raises(jl.SeparationError, match="column 8"):

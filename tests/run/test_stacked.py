@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import jaxlogit as jl
 from jaxlogit._solver.linalg import inverse_factor
 from jaxlogit._stacked import Stacked, each, unstacked
 from jaxlogit._xp import choose, loop
@@ -54,3 +55,17 @@ def test_each_member_takes_its_own_branches_and_turns():
 def test_code_for_one_member_is_refused(misuse):
     with pytest.raises(TypeError, match="Use `"):
         misuse(Stacked(VECTORS[0]))
+
+
+@pytest.mark.parametrize(("shape", "l2"), [((60, 10, 2), 0.0), ((8, 40, 200), 1.0)])
+def test_members_with_their_own_rows_match_single_fits(shape, l2):
+    """Some of the first are separated, and the second are too wide for a built design."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal(shape), rng.integers(2, size=shape[:2])
+    fits = jl.fit_many(X, y, l2=l2)
+    for i in np.flatnonzero(fits.converged):
+        assert_allclose(fits.coef[i], jl.fit(X[i], y[i], l2=l2).coef, atol=1e-6)
+    for i in np.flatnonzero(~fits.converged):
+        with pytest.raises(jl.SeparationError):
+            jl.fit(X[i], y[i], l2=l2)
+    assert fits.converged.all() == bool(l2)

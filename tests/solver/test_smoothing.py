@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxlogit as jl
-from jaxlogit._solver import active_set
+from jaxlogit._solver import active_set, smoothing
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,13 @@ def test_a_weak_lasso_takes_few_factorisations(monkeypatch, n, d, correlation, n
     np.testing.assert_allclose(gradient[used], -0.01 * np.sign(fit.coef[used]), atol=1e-6)
     assert abs(gradient[~used]).max() <= 0.01 + 1e-6
     assert 0 < len(solves) < most
+
+
+def test_a_small_support_among_many_columns_is_not_smoothed(monkeypatch):
+    X, y, _ = jl.datasets.correlated(30, 2000, 0.0)
+    sizes, solve = [], smoothing.solve_positive
+    monkeypatch.setattr(
+        smoothing, "solve_positive", lambda a, *b, **c: sizes.append(len(a)) or solve(a, *b, **c)
+    )
+    assert jl.fit(X, y, l1=1e-4).converged
+    assert 0 < max(sizes) < 200
