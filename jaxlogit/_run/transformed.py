@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
+from jax.experimental.buffer_callback import buffer_callback
 
 from jaxlogit._float64 import with_float64
 from jaxlogit._mesh import sums_over_rows
@@ -56,16 +57,17 @@ def solve_traced(inputs: Inputs, options: Options) -> Solution:
 def _call_host(inputs: Inputs, first: Solution, batched: Inputs, options: Options) -> Solution:
     """For one fit or a batch. The host reads a CPU's arrays in place, and compiles nothing."""
 
-    def settle(inputs: Inputs, first: Solution) -> Solution:
-        inputs, solution = to_host(inputs), jax.tree.map(np.array, first)
-        for index in map(tuple, np.argwhere(solution.status == Status.NOT_CONVERGED)):
-            with host_problem(members_of(inputs, batched, index), options) as problem:
+    def settle(_: object, *buffers: Solution | Inputs) -> None:
+        solution, inputs, first = jax.tree.map(np.asarray, buffers)
+        jax.tree.map(np.copyto, solution, first)
+        for index in map(tuple, np.argwhere(first.status == Status.NOT_CONVERGED)):
+            with host_problem(members_of(to_host(inputs), batched, index), options) as problem:
                 for whole, part in zip(solution, solve_on_host(problem), strict=True):
                     whole[index] = part
-        return solution
 
     def call() -> Solution:
-        return jax.pure_callback(settle, first, inputs, first, vmap_method="sequential")
+        # `pure_callback` would round to float32, for XLA's threads do not see `jax.enable_x64`.
+        return buffer_callback(settle, first, vmap_method="sequential")(inputs, first)
 
     return if_needed((first.status == Status.NOT_CONVERGED).any(), call, first)
 
