@@ -53,6 +53,10 @@ class Problem(NamedTuple):
     penalty: Penalties
     init: Array | None = None
 
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.rows.data, *self[2:])
+
     def in_float64(self) -> "Problem":
         return self._replace(rows=self.rows.in_float64())
 

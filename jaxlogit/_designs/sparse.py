@@ -49,7 +49,7 @@ class Sparse(Design):
         return medians
 
     def _by_columns(self, coef: Array) -> Array:
-        return (self.x @ coef.T).T
+        return np.ascontiguousarray((self.x @ coef.T).T)  # sums over classes run along rows
 
     def _by_rows(self, values: Array) -> Array:
         return values @ self.x

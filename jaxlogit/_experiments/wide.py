@@ -2,29 +2,28 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from jaxlogit._problem import Inputs, Options, Solution
 from jaxlogit._route.place import stays_on_device
 from jaxlogit._route.plan import gains_from_row_span
 from jaxlogit._run.concrete import to_host
 from jaxlogit._solver.row_span import RowSpan
+from jaxlogit._storage.threads import host_threads
 
 
-@np.errstate(all="ignore")  # bad values become statuses
 def shared_span(inputs: Inputs, options: Options) -> RowSpan | None:
     """None if it would not help. `inputs` has the penalties of all members."""
     if stays_on_device(inputs, options) or not gains_from_row_span(inputs, options):
         return None
-    return RowSpan.of(to_host(inputs), options)
+    with host_threads():  # NumPy's and SciPy's own would slow each other
+        return RowSpan.of(to_host(inputs), options)
 
 
 def solve_in_span(
     span: RowSpan, solve: Callable[[Inputs, Options], Solution], members: Inputs, options: Options
 ) -> Solution:
     """`solve` takes the reduced members. Those left NOT_CONVERGED need all their columns."""
-    with np.errstate(all="ignore"):
-        members = to_host(members)
+    members = to_host(members)
+    with host_threads():
         reduced, loose = span.reduced(members, options)
         return span.expanded(solve(with_counted_rows(reduced, options), loose), members, options)
 

@@ -135,9 +135,18 @@ def gains_from_row_span(inputs: Inputs, options: Options) -> bool:
 
 def spans_rows(problem: Problem) -> bool:
     """`gains_from_row_span`, for rows that are at hand: neither streamed nor sharded."""
-    inputs = Inputs(problem.rows.data, *problem[2:])
     at_hand = isinstance(problem.rows, HostStorage | DeviceStorage)
-    return at_hand and gains_from_row_span(inputs, problem.options)
+    return at_hand and gains_from_row_span(problem.inputs, problem.options)
+
+
+def mergeable_columns(problem: Problem) -> np.ndarray | None:
+    """(d,): a sparse ridge's columns with one entry or none, if merging spares a third of all."""
+    x, penalty = problem.rows.data.x, problem.penalty
+    (n, d), ridge = x.shape, penalty.smooth and penalty.convex
+    if not (problem.rows.sparse and ridge and d > machine.CHEAP_TERMS):
+        return None
+    lone = (np.bincount(x.indices[: x.nnz], minlength=d) < 2) & (penalty.l2 > 0)
+    return lone if 3 * (lone.sum() - n) > d and x.nnz else None
 
 
 def diagnoses_on_host(problem: Problem) -> bool:

@@ -17,10 +17,11 @@ from jaxlogit._penalties.combined import Penalties
 from jaxlogit._problem import Inputs, Options, Problem, Solution
 from jaxlogit._route.machine import STREAMED_BYTES
 from jaxlogit._route.place import choose_place, stays_on_device
-from jaxlogit._route.plan import gains_from_screening, is_small, spans_rows
+from jaxlogit._route.plan import gains_from_screening, is_small, mergeable_columns, spans_rows
 from jaxlogit._route.route import Place
 from jaxlogit._run.screening import solve_screened
 from jaxlogit._run.traced import attempt_one, compiled_task, diagnose_one
+from jaxlogit._solver.lone_columns import LoneColumns
 from jaxlogit._solver.row_span import RowSpan
 from jaxlogit._solver.strategy import solve
 from jaxlogit._status import Status
@@ -59,15 +60,21 @@ def settle_on_device(inputs: Inputs, options: Options, attempted: Solution) -> S
 
 
 def solve_on_host(problem: Problem) -> Solution:
-    if isinstance(problem.rows, HostStorage) and spans_rows(problem):
-        inputs, options = Inputs(problem.rows.data, *problem[2:]), problem.options
-        span = RowSpan.of(inputs, options)
-        reduced, loose = span.reduced(inputs, options)
+    if isinstance(problem.rows, HostStorage) and (basis := _fewer_columns(problem)):
+        inputs, options = problem.inputs, problem.options
+        reduced, loose = basis.reduced(inputs, options)
         rows = HostStorage(reduced.data, problem.rows.threads)
-        solution = span.expanded(solve(Problem(rows, loose, *reduced[1:])), inputs, options)
+        solution = basis.expanded(solve(Problem(rows, loose, *reduced[1:])), inputs, options)
         if solution.status != Status.NOT_CONVERGED:
             return solution
     return solve_screened(problem, _solve) if gains_from_screening(problem) else _solve(problem)
+
+
+def _fewer_columns(problem: Problem) -> RowSpan | LoneColumns | None:
+    if spans_rows(problem):
+        return RowSpan.of(problem.inputs, problem.options)
+    lone = mergeable_columns(problem)
+    return None if lone is None else LoneColumns.of(problem.inputs, lone)
 
 
 def _solve(problem: Problem) -> Solution:

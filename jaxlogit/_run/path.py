@@ -19,6 +19,7 @@ from jaxlogit._solver.row_span import RowSpan
 from jaxlogit._solver.steps import Proximal
 from jaxlogit._solver.strategy import first_budget, prepare, to_solution
 from jaxlogit._status import Status
+from jaxlogit._storage.threads import host_threads
 from jaxlogit._xp import Array
 
 
@@ -31,10 +32,11 @@ def solve_path(inputs: Inputs, options: Options, penalties: list[Penalties]) -> 
     together = inputs._replace(penalty=Penalties(np.stack([each.l2 for each in penalties])))
     if not (all(each.smooth for each in penalties) and gains_from_row_span(together, options)):
         return _stacked(_walk_on_host(inputs, options, penalties))
-    span = RowSpan.of(together, options)
-    reduced, loose = span.reduced(together, options)
-    walked = _walk_on_host(reduced, loose, list(map(Penalties, reduced.penalty.l2)))
-    solution = span.expanded(_stacked(walked), together, options)
+    with host_threads():  # NumPy's and SciPy's own would slow each other
+        span = RowSpan.of(together, options)
+        reduced, loose = span.reduced(together, options)
+        walked = _walk_on_host(reduced, loose, list(map(Penalties, reduced.penalty.l2)))
+        solution = span.expanded(_stacked(walked), together, options)
     if (solution.status == Status.NOT_CONVERGED).any():
         return _stacked(_walk_on_host(inputs, options, penalties))
     return solution

@@ -44,7 +44,8 @@ class Factored(NamedTuple):
     def apply(self, objective: Objective, vector: Array) -> Array:
         xp = objective.xp
         vector = balanced(objective, vector).reshape(len(self.mass), -1)
-        coef = (vector[:, 1:] - vector[:, :1] * self.centre) * self.active
+        coef = vector[:, 1:] - vector[:, :1] * self.centre
+        coef = coef if self.active is True else coef * self.active
         if self.factors is not None:
             root = xp.sqrt(self.spectrum)
             whitened = coef / root
@@ -53,9 +54,9 @@ class Factored(NamedTuple):
             coef = coef / self.spectrum
         else:
             coef = _through_basis(self.basis, self.spectrum, coef.astype(self.basis.dtype))
-        intercept = vector[:, :1] / self.mass - (coef * self.centre).sum(axis=1, keepdims=True)
+        intercept = vector[:, :1] / self.mass - xp.vecdot(coef, self.centre)[:, None]
         step = xp.concatenate([intercept, coef], axis=1).ravel()
-        return balanced(objective, xp.where(objective.free, step, 0))
+        return balanced(objective, objective.only_free(step))
 
     def compensate(self, objective: Objective, change: Array) -> Array:
         """The move of the active parameters that best undoes the effect of `change` in the rest."""
@@ -164,7 +165,7 @@ def _crowding(objective: Objective, spread: Array, ridge: Array) -> Array:
     return loop(crowded, lambda multiple: 4 * multiple, xp.ones((), spread.dtype))
 
 
-def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
+def kronecker_curvature(objective: Objective, theta: Array, quick: bool = False) -> Factored:
     """Each class's Hessian as a multiple of the mean class's, plus the ridge."""
     xp, width = objective.xp, objective.shape[-1]
     copied = 0 if objective.rows.sparse else width
@@ -191,9 +192,8 @@ def kronecker_curvature(objective: Objective, theta: Array) -> Factored:
         factor != 0
     ).any()
     mean_squares = diagonal(totals["gram"]) / mass.sum()
-    return Factored(
-        mass, centre, factor.astype(objective.rows.data.y.dtype), spectrum, mean_squares, full_rank
-    )
+    dtype = objective.options.dtype if quick else objective.rows.data.y.dtype  # it only steers
+    return Factored(mass, centre, factor.astype(dtype), spectrum, mean_squares, full_rank)
 
 
 def _class_centres(objective: Objective, edge: Array) -> tuple[Array, Array]:

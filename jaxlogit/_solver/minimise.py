@@ -43,10 +43,9 @@ def minimise(objective: Objective, plan: Plan, theta: Array, budget: Array, quic
         # A trace cannot change its method in a loop, and leaves this to `diagnose`.
         slow = xp is np and plan.method is Method.DIAGONAL and last.n_steps > 40
         rule, prove = _measured_rule(objective, plan, last.theta, quick and not slow)
-        # The curvature at the start says little about that at the optimum.
-        interval = xp.where(
-            last.n_steps == 0, 5, xp.minimum(plan.refresh_interval, 4 * last.n_steps + 20)
-        )
+        # The curvature with no coefficients says little about that at the optimum.
+        cold = (last.n_steps == 0) & ~theta.reshape(objective.shape)[..., 1:].any()
+        interval = xp.where(cold, 5, xp.minimum(plan.refresh_interval, 4 * last.n_steps + 20))
         steps = xp.minimum(interval, budget - last.n_steps)
         outcome, _ = descend(objective, target, rule, prove, last.theta, steps)
         stuck = (outcome.n_steps == 0) | (outcome.status == IMPRECISE)
@@ -135,7 +134,7 @@ def _measured_rule(
     if plan.method is Method.DIAGONAL:
         curvature = (diagonal_curvature if quick else deflated_curvature)(objective, theta)
         return QuasiNewton.start(objective, curvature), prove_by_penalty
-    rule = QuasiNewton.start(objective, kronecker_curvature(objective, theta))
+    rule = QuasiNewton.start(objective, kronecker_curvature(objective, theta, quick))
     if not plan.needs_hessian:
         return rule, prove_by_penalty
 

@@ -148,8 +148,11 @@ class Objective:
 
     def point(self, theta: Array, totals: Totals) -> Point:
         """Add the penalties to a sweep's loss and gradient."""
-        gradient = self.xp.where(self.free, totals["gradient"].ravel() + self.l2 * theta, 0)
+        gradient = self.only_free(totals["gradient"].ravel() + self.l2 * theta)
         return Point(theta, totals["loss"] + self.penalty.value(theta), gradient)
+
+    def only_free(self, vector: Array) -> Array:
+        return vector if self._all_free else self.xp.where(self.free, vector, 0)
 
     def to_caller(self, theta: Array) -> Array:
         """Undo the centring, and make each unpenalised term sum to 0 over the classes."""
@@ -166,8 +169,14 @@ class Objective:
     def balanced(self, values: Array, where: Array) -> Array:
         """Subtract the mean over classes from the chosen entries of a (K, d + 1) array."""
         chosen = (where & self.free).reshape(self.shape)
+        if self.xp is np and chosen.all():
+            return values - values.sum(axis=0) / len(values)
         total = self.xp.where(chosen, values, 0).sum(axis=0, keepdims=True)
         return self.xp.where(chosen, values - total / self.present.sum(dtype=values.dtype), values)
+
+    @functools.cached_property
+    def _all_free(self) -> bool:
+        return self.xp is np and self.free.all()
 
     @functools.cached_property
     def _swept(self) -> Storage:

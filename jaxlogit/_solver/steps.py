@@ -181,8 +181,12 @@ class QuasiNewton(NamedTuple):
             floor = objective.eps * (20 * len(step) ** 0.5 + 4 * len(objective.rows.data.y) ** 0.5)
             floor = floor * xp.minimum(abs(point.value), 1) ** 0.5
             remaining = distance / xp.maximum(allowed / _looseness(objective), floor)
-            if isinstance(curvature, Factored) and objective.penalty.smooth:
-                guess = curvature.ridge_distance(objective, point.gradient)
+            if objective.penalty.smooth:
+                guess = choose(
+                    distance < 3 * allowed,  # it is the longer of the two
+                    lambda: curvature.ridge_distance(objective, point.gradient),
+                    lambda: np.inf,
+                )
                 remaining = xp.minimum(remaining, _MARGIN * guess / allowed)
             return None, remaining
         if forecast is None:

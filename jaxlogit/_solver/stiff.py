@@ -107,15 +107,23 @@ class Deflated(NamedTuple):
         return Deflated(rest, self.stiff, rotation.mT @ self.rows, inverse)
 
     def apply(self, objective: Objective, vector: Array) -> Array:
-        vector = balanced(objective, vector).reshape(len(self.rows), 1, -1)
-        whitened = vector[:, :, self.stiff.terms] @ self.inverse
-        left = self._others(objective, vector - whitened @ self.rows)
+        whitened, left = self._eliminated(objective, balanced(objective, vector))
         rest = self._others(objective, self.rest.apply(objective, left))
         return balanced(objective, rest + self._answer(objective, whitened, rest))
 
     def compensate(self, objective: Objective, change: Array) -> Array:
         rest = self._others(objective, self.rest.compensate(objective, change))
         return rest + self._answer(objective, 0, change + rest)
+
+    def ridge_distance(self, objective: Objective, gradient: Array) -> Array:
+        whitened, left = self._eliminated(objective, gradient)
+        return (self.rest.ridge_distance(objective, left) ** 2 + (whitened**2).sum()) ** 0.5
+
+    def _eliminated(self, objective: Objective, vector: Array) -> tuple[Array, Array]:
+        """The stiff terms' part of a gradient, whitened; and what their step leaves the others."""
+        vector = vector.reshape(len(self.rows), 1, -1)
+        whitened = vector[:, :, self.stiff.terms] @ self.inverse
+        return whitened, self._others(objective, vector - whitened @ self.rows)
 
     def _others(self, objective: Objective, vector: Array) -> Array:
         chosen = self.stiff.scatter(objective, self.stiff.keep) > 0
