@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from jax import lax
 from jax.tree_util import register_static
 
 from jaxlogit._params import SoftmaxParams, family_of
@@ -11,8 +12,15 @@ from jaxlogit._xp import Array, is_jax, namespace
 
 def softmax(eta: Array) -> Array:
     """Probabilities from logits, with classes on the first axis."""
-    odds = namespace(eta).exp(eta - eta.max(axis=0))
+    odds = namespace(eta).exp(_shifted(eta))
     return odds / odds.sum(axis=0)
+
+
+def _shifted(eta: Array) -> Array:
+    """So that the largest is 0."""
+    if is_jax(eta):  # XLA's CPU code would merge the maximum into X's product, at thrice the cost
+        eta = lax.optimization_barrier(eta)
+    return eta - eta.max(axis=0)
 
 
 @register_static
@@ -44,7 +52,7 @@ class Softmax:
 
     def loss_and_residual(self, eta: Array, y: Array) -> tuple[Array, Array]:
         """The residual is `softmax(eta) - one_hot(y)`."""
-        xp, observed, shifted = namespace(eta, y), self._one_hot(y), eta - eta.max(axis=0)
+        xp, observed, shifted = namespace(eta, y), self._one_hot(y), _shifted(eta)
         others = xp.where(observed, 0, xp.exp(shifted))
         own_logit = xp.where(observed, shifted, 0).sum(axis=0)
         rest, own = others.sum(axis=0), xp.exp(own_logit)
