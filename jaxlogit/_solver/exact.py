@@ -181,9 +181,9 @@ def _prove(
     rounding = xp.sqrt(xp.where(flat, 0, noise**2 @ factor**2).sum())
     rounding += logit_rounding(objective, point, totals["diagonal"].ravel())
     distance = gap_as_distance(objective, step, divergence, change, slack) + rounding
-    return Proof(
-        distance, change, target.allowed(point.value, near=True), rounding < NEAR, move < 1
-    )
+    # Only rounding may keep it merely near. The step is short, so it would not close a real gap.
+    near = objective.penalty.smooth | (distance < 2 * target.accuracy + 10 * rounding)
+    return Proof(distance, change, target.allowed(point.value, near), rounding < NEAR, move < 1)
 
 
 def _tie_noise(objective: Objective, point: Point, totals: Totals) -> Array:

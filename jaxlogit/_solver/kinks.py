@@ -38,6 +38,9 @@ def movable_parameters(objective: Objective, theta: Array, slope: Array) -> Arra
     free, theta, slope = (part.reshape(objective.shape) for part in (free, theta, slope))
     stillest = xp.where(theta == 0, abs(slope), np.inf).argmin(axis=0)
     held = (xp.arange(objective.n_logits)[:, None] == stillest[None, :]) & (theta == 0)
+    # With a ridge, nothing else shifts the classes, so only the middle one may be held.
+    sides = xp.where(held, 0, xp.sign(xp.where(theta == 0, -slope, theta))).sum(axis=0)
+    held &= (sides == 0) | (objective.l2.reshape(objective.shape) == 0)
     return (free & ~(held & free.all(axis=0) & _rests_at_median(objective, theta))).ravel()
 
 

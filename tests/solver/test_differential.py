@@ -15,9 +15,10 @@ from differential.routes import ROUTES, Route, run
 from oracles import labels_for, logistic_data
 from sklearn.linear_model import LogisticRegression
 
+ONCE_FAILED = 160, 429, 593, 2220, 2337, 2722, 3425, 5277, 5331, 100609, 106448, 106631
 # A compiled route's seeds share one shape, and so one program. Each has a multiple of 5.
 SLICE = {
-    "single": [*range(100), 160, 429, 2220, 2337, 2722, 3425, 5277, 5331, 100609, 106448, 106631],
+    "single": [*range(100), *ONCE_FAILED],
     "forms": [*range(20), 51484],
     "faults": [*range(12), 195],
     "jit": range(0, 110, 11),
