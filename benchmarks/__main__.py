@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("names", nargs="*", help=f"cases or groups (all but {' and '.join(BY_NAME_ONLY)})")
     add("--json", type=Path, metavar="FILE", help="save the results here, after each one")
     add("--scale", type=runner.positive, default=1.0, help="0.01 shrinks the problems for a look")
-    add("--limit", type=runner.positive, default=240.0, help="seconds for each case (240)")
+    add("--limit", type=runner.positive, default=600.0, help="seconds for each case (600)")
     add("--chart", type=Path, metavar="FILE", help="draw the speed ratios (.png or .svg)")
     add("--render", type=Path, nargs="+", metavar="FILE", help="print saved results as Markdown")
     add("--details", action="store_true", help="with --render, add every contender and target")

@@ -2,15 +2,12 @@
 
 from hlo import Module, Op
 
-# A product that only steers a solver, and decides no result, says so by this `jax.named_scope`.
-STEERING = "only_steers"
-
 _EXACT_ALGORITHMS = {"dot_f32_f32_f32", "dot_f64_f64_f64"}
 
 
 def rounded_products(module: Module) -> list[Op]:
     ops = dict.fromkeys(op for top in module.entry.ops for op in top.inside())
-    return [op for op in ops if _is_product(op) and _is_rounded(op) and not _only_steers(op)]
+    return [op for op in ops if _is_product(op) and _is_rounded(op)]
 
 
 def _is_product(op: Op) -> bool:
@@ -30,7 +27,3 @@ def _is_rounded(product: Op) -> bool:
     # "high" means TF32 too.
     precisions = product.find(r'operand_precision(?:=\{|":\[)([^]}]*)') or ""
     return precisions.lower().count("highest") < 2
-
-
-def _only_steers(op: Op) -> bool:
-    return STEERING in (op.find(r'op_name="([^"]*)"') or "")

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from precision import STEERING
 from programs import Program, array
 
 N, D = 2**20, 128
@@ -108,15 +107,6 @@ def test_rounded_products_fail(monkeypatch, library, precision, sound):
     compiled = h100.compile_for_h100(program.function, array(N, D), array(D, 16))
     assert f"__{library}" in compiled.hlo
     assert ("precision" not in check.examine(program, compiled).faults) == sound
-
-
-def test_a_product_that_only_steers_may_be_rounded():
-    def steered(X, w):
-        with jax.named_scope(STEERING):
-            rough = X @ w
-        return X.T @ jnp.tanh(rough)
-
-    assert examine(steered, loops=False).rounded == 1
 
 
 def test_the_command_fails_with_its_program_and_reads_its_dump(monkeypatch, tmp_path, capsys):
