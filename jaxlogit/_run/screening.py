@@ -42,7 +42,8 @@ def solve_screened(problem: Problem, solve: Callable[[Problem], Solution]) -> So
         wanted = np.flatnonzero(excess)
         added = wanted[np.argsort(-excess[wanted])[: max(WORKING_SET, chosen.sum())]]
         chosen[added] = True
-        if len(added) < len(wanted) and 3 * min(chosen.sum(), len(problem.rows.data.y)) > d:
+        crowded = len(added) < len(wanted) and 3 * min(chosen.sum(), len(problem.rows.data.y)) > d
+        if crowded and gains_from_smoothing(problem, make_plan(problem)):
             chosen[:] = True  # which it would soon come to
 
         columns, spent = np.flatnonzero(chosen), 0 if solution is None else solution.n_steps
