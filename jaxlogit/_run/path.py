@@ -1,5 +1,6 @@
 """A sequence of penalties on concrete data. Each fit starts from those before it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -19,6 +20,7 @@ from jaxlogit._solver.row_span import RowSpan
 from jaxlogit._solver.steps import Proximal
 from jaxlogit._solver.strategy import first_budget, prepare, to_solution
 from jaxlogit._status import Status
+from jaxlogit._storage.resident import ResidentStorage
 from jaxlogit._storage.threads import host_threads
 from jaxlogit._xp import Array
 
@@ -43,21 +45,36 @@ def solve_path(inputs: Inputs, options: Options, penalties: list[Penalties]) -> 
 
 
 def _walk_on_device(inputs: Inputs, options: Options, penalties: list[Penalties]) -> list[Solution]:
-    solutions: list[Solution] = []
-    for penalty in penalties:
-        init = _next_start(solutions, np.zeros((*options.family.shape, len(penalty.l2) + 1)))
-        member = Inputs(inputs.data, *cast_floats((penalty, init), options.dtype))
-        solutions.append(solve_concrete(member, options))
-    return solutions
+    """The host steers, and the device sweeps. A fit from scratch is one compiled program."""
+
+    def alone(problem: Problem) -> Solution:
+        shape = *options.family.shape, len(problem.penalty.l2) + 1
+        own = problem.penalty, np.zeros(shape) if problem.init is None else problem.init
+        return solve_concrete(Inputs(inputs.data, *cast_floats(own, options.dtype)), options)
+
+    problem = Problem(ResidentStorage(inputs.data), options, penalties[0])
+    with host_threads():
+        one_device = len(inputs.data.x.sharding.device_set) == 1
+        return _walk(problem, penalties, alone, _Walker(problem) if one_device else None)
 
 
 def _walk_on_host(inputs: Inputs, options: Options, penalties: list[Penalties]) -> list[Solution]:
-    solutions: list[Solution] = []
     with host_problem(inputs._replace(penalty=penalties[0]), options) as problem:
-        walker = _Walker(problem)
-        for penalty in penalties:
-            init = _next_start(solutions, problem.init)
-            solutions.append(walker.solve(problem._replace(init=init, penalty=penalty)))
+        walker = None if gains_from_screening(problem) else _Walker(problem)
+        return _walk(problem, penalties, solve_on_host, walker)
+
+
+def _walk(
+    problem: Problem,
+    penalties: list[Penalties],
+    alone: Callable[[Problem], Solution],
+    walker: "_Walker | None",
+) -> list[Solution]:
+    """`alone` takes the points that the walker does not settle."""
+    solutions: list[Solution] = []
+    for penalty in penalties:
+        point = problem._replace(init=_next_start(solutions, problem.init), penalty=penalty)
+        solutions.append((walker and walker.solve(point)) or alone(point))
     return solutions
 
 
@@ -89,15 +106,13 @@ class _Walker:
         self.objective, self.plan = prepare(problem)
         self.curvature: _Curvature | None = None
 
-    def solve(self, problem: Problem) -> Solution:
-        solution = None
-        carries = self.plan.method is Method.FULL and not gains_from_screening(problem)
-        if carries and problem.init is not None:
+    def solve(self, problem: Problem) -> Solution | None:
+        if self.plan.method is Method.FULL and problem.init is not None:
             solution = self._step(problem)
-        if solution is None or solution.status != Status.CONVERGED:
-            self.curvature = None
-            return solve_on_host(problem)
-        return solution
+            if solution.status == Status.CONVERGED:
+                return solution
+        self.curvature = None
+        return None
 
     def _step(self, problem: Problem) -> Solution:
         objective, plan = self.objective.penalised(problem.penalty), self.plan

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 from scipy.linalg import blas, lapack
 
 from jaxlogit._route.machine import ELIMINATION_SIZE
@@ -103,6 +103,11 @@ def solve_positive(matrix: Array, keep: Array, vector: Array, jitter: float) -> 
     stacked = _any_stacked(matrix, keep, vector, jitter)
     if stacked and len(keep) > ELIMINATION_SIZE:
         return each(solve_positive, matrix, keep, vector, jitter)
+    if is_jax(matrix) and len(keep) > ELIMINATION_SIZE:
+        eye = jnp.eye(len(keep), dtype=matrix.dtype)
+        part = jnp.where(keep[:, None] & keep[None, :], matrix * (1 + jitter * eye), eye)
+        arrays = part, jnp.where(keep, vector, 0)
+        return lax.platform_dependent(*arrays, cpu=sequential_vmap(_solved), default=_solved)
     if stacked or is_jax(matrix):
         return apply_inverse(inverse_factor(matrix, keep, jitter), vector)
     solution, kept = np.zeros_like(vector), np.flatnonzero(keep)
@@ -112,6 +117,10 @@ def solve_positive(matrix: Array, keep: Array, vector: Array, jitter: float) -> 
         _, values, failed = lapack.dposv(part.T, vector[kept], lower=True, overwrite_a=True)
         solution[kept] = np.nan if failed else values
     return solution
+
+
+def _solved(matrix: Array, vector: Array) -> Array:
+    return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), vector)
 
 
 def triangular_inverse(upper: Array, keep: Array, left: bool = False) -> Array:

@@ -46,7 +46,7 @@ class StreamedStorage:
                 if (start + size) * row_bytes <= self.room:
                     self._kept[start] = block
                 # Waiting holds the blocks in flight to two, and lets Ctrl-C through.
-                totals = jax.block_until_ready(_add_block(totals, block, args, reduction, width))
+                totals = jax.block_until_ready(add_block(totals, block, args, reduction, width))
                 advance(block)
             return jax.tree.map(np.array, totals)
 
@@ -75,7 +75,7 @@ class StreamedStorage:
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 @with_solver_settings
-def _add_block(
+def add_block(
     totals: Totals | None, block: Block, args: tuple[Any, ...], reduction: Reduction, width: int
 ) -> Totals:
     part = device_storage(block, is_accelerated(block.x)).reduce(reduction, *args, width=width)

@@ -12,6 +12,7 @@ import jaxlogit as jl
 from jaxlogit._input import checks
 from jaxlogit._route import machine
 from jaxlogit._route.route import Place, forced
+from jaxlogit._run import path
 from jaxlogit._storage.protocol import Block
 from jaxlogit._training import curvature
 
@@ -130,3 +131,17 @@ def test_only_a_bad_row_leaves_the_device(monkeypatch):
         jl.train(X, y.at[77].set(2))
     with pytest.raises(ValueError, match=r"weights\[0\] is -1"):
         jl.train(X, y, weights=-y)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shift", "n_classes"), [(0, None), (2000, None), (0, 3)])
+def test_a_path_on_the_device_carries_its_hessian(gpu_branches, monkeypatch, shift, n_classes):
+    X, y = rows(12_000, 30, shift, n_classes)
+    options = {"l1_grid": np.geomspace(300, 3, 12), "n_classes": n_classes}
+    expected = jl.fit_path(X.astype(float), y, **options).fits
+    alone, solve = [], path.solve_concrete
+    monkeypatch.setattr(path, "solve_concrete", lambda *a: alone.append(1) or solve(*a))
+    fits = jl.fit_path(jax.device_put(X), jax.device_put(y), **options).fits
+    assert isinstance(fits.coef, jax.Array) and fits.converged.all()
+    assert_allclose(fits.coef, expected.coef, atol=3e-4)
+    assert len(alone) == 1

@@ -10,6 +10,7 @@ from jaxlogit._designs.choose import as_design
 from jaxlogit._storage.device import device_storage
 from jaxlogit._storage.host import HostStorage
 from jaxlogit._storage.protocol import Block
+from jaxlogit._storage.resident import ResidentStorage
 from jaxlogit._storage.streamed import StreamedStorage
 from jaxlogit._storage.threads import host_threads
 
@@ -29,6 +30,7 @@ STORAGES = {
     "device": lambda _: device_storage(jax.device_put(DATA), accelerated=False),
     "accelerated": lambda _: device_storage(jax.device_put(DATA), accelerated=True),
     "sharded": lambda _: device_storage(sharded(DATA), accelerated=False),
+    "resident": lambda _: ResidentStorage(jax.device_put(DATA)),
     "streamed": lambda threads: StreamedStorage(HostStorage(DATA, threads), 0, 2**20),
 }
 
