@@ -52,10 +52,11 @@ def _walk_on_device(inputs: Inputs, options: Options, penalties: list[Penalties]
         own = problem.penalty, np.zeros(shape) if problem.init is None else problem.init
         return solve_concrete(Inputs(inputs.data, *cast_floats(own, options.dtype)), options)
 
-    problem = Problem(ResidentStorage(inputs.data), options, penalties[0])
+    device, *others = inputs.data.x.sharding.device_set
+    data = inputs.data if others else jax.device_put(inputs.data, device)
+    problem = Problem(ResidentStorage(data), options, penalties[0])
     with host_threads():
-        one_device = len(inputs.data.x.sharding.device_set) == 1
-        return _walk(problem, penalties, alone, _Walker(problem) if one_device else None)
+        return _walk(problem, penalties, alone, None if others else _Walker(problem))
 
 
 def _walk_on_host(inputs: Inputs, options: Options, penalties: list[Penalties]) -> list[Solution]:

@@ -141,7 +141,7 @@ def test_a_path_on_the_device_carries_its_hessian(gpu_branches, monkeypatch, shi
     expected = jl.fit_path(X.astype(float), y, **options).fits
     alone, solve = [], path.solve_concrete
     monkeypatch.setattr(path, "solve_concrete", lambda *a: alone.append(1) or solve(*a))
-    fits = jl.fit_path(jax.device_put(X), jax.device_put(y), **options).fits
+    fits = jl.fit_path(jax.device_put(X), y, **options).fits
     assert isinstance(fits.coef, jax.Array) and fits.converged.all()
     assert_allclose(fits.coef, expected.coef, atol=3e-4)
     assert len(alone) == 1
