@@ -87,7 +87,7 @@ def test_each_row_is_counted_once_and_only_the_room_is_kept():
 
 
 def test_the_next_block_travels_while_this_one_is_reduced(monkeypatch):
-    fetch, add_block = StreamedStorage._fetch, streamed._add_block
+    fetch, add_block = StreamedStorage._fetch, streamed.add_block
     fetched, overlapped = threading.Semaphore(0), []
 
     def noting_fetch(*args):
@@ -100,7 +100,7 @@ def test_the_next_block_travels_while_this_one_is_reduced(monkeypatch):
         return add_block(totals, *args)
 
     monkeypatch.setattr(StreamedStorage, "_fetch", noting_fetch)
-    monkeypatch.setattr(streamed, "_add_block", waiting_add)
+    monkeypatch.setattr(streamed, "add_block", waiting_add)
     StreamedStorage(HostStorage(Block(X, Y.astype(float))), 0, 2**20).reduce(count)
     assert overlapped == [True, True]
 
