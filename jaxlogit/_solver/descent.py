@@ -22,6 +22,7 @@ IMPRECISE = -3  # only more digits would
 _ARRIVED = -4
 
 _MOST_PROOFS = 8
+_UNSEEN = 1e-22  # of the objective
 
 
 class Proposal(NamedTuple):
@@ -174,7 +175,9 @@ def _advance(objective: Objective, target: Target, state: State) -> State:
             proved=proved,
         )
 
-    return choose(change <= 1e-4 * xp.minimum(slope, 0), accept, shorten)
+    # Among saturated rows even the slopes may show only rounding. Such a step can do no harm.
+    unseen = abs(slope) + abs(change) < _UNSEEN * abs(last.value)
+    return choose((change <= 1e-4 * xp.minimum(slope, 0)) | unseen, accept, shorten)
 
 
 def _judge(objective: Objective, prove: Prover, state: State) -> State:
