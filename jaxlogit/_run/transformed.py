@@ -58,10 +58,11 @@ def _call_host(inputs: Inputs, first: Solution, batched: Inputs, options: Option
     """For one fit or a batch. The host reads a CPU's arrays in place, and compiles nothing."""
 
     def settle(_: object, *buffers: Solution | Inputs) -> None:
-        solution, inputs, first = jax.tree.map(np.asarray, buffers)
+        solution, given, first = jax.tree.map(np.asarray, buffers)
+        inputs = to_host(given)
         jax.tree.map(np.copyto, solution, first)
         for index in map(tuple, np.argwhere(first.status == Status.NOT_CONVERGED)):
-            with host_problem(members_of(to_host(inputs), batched, index), options) as problem:
+            with host_problem(members_of(inputs, batched, index), options) as problem:
                 for whole, part in zip(solution, solve_on_host(problem), strict=True):
                     whole[index] = part
 

@@ -30,14 +30,18 @@ def inverse_factor(matrix: Array, keep: Array, jitter: Array | None = None) -> A
         if len(keep) > ELIMINATION_SIZE:
             return each(_inverse_factor_on_host, *arrays)
         return without_idle(_stacked_elimination, *arrays)
-    both = keep[:, None] & keep[None, :]
-    eye = jnp.eye(len(keep), dtype=matrix.dtype)
-    matrix = jnp.where(both, matrix if jitter is None else matrix * (1 + jitter * eye), eye)
+    matrix = _masked(matrix, keep, jitter)
     if len(keep) <= ELIMINATION_SIZE:
         factor = _by_elimination(matrix)
     else:
         factor = lax.platform_dependent(matrix, cpu=_one_at_a_time, default=_by_library)
-    return jnp.where(both, factor, 0)
+    return jnp.where(keep[:, None] & keep[None, :], factor, 0)
+
+
+def _masked(matrix: Array, keep: Array, jitter: Array | None) -> Array:
+    """The identity outside `keep`, since a trace cannot leave coordinates out."""
+    both, eye = keep[:, None] & keep[None, :], jnp.eye(len(keep), dtype=matrix.dtype)
+    return jnp.where(both, matrix if jitter is None else matrix * (1 + jitter * eye), eye)
 
 
 def _by_library(matrix: Array) -> Array:
@@ -104,9 +108,7 @@ def solve_positive(matrix: Array, keep: Array, vector: Array, jitter: float) -> 
     if stacked and len(keep) > ELIMINATION_SIZE:
         return each(solve_positive, matrix, keep, vector, jitter)
     if is_jax(matrix) and len(keep) > ELIMINATION_SIZE:
-        eye = jnp.eye(len(keep), dtype=matrix.dtype)
-        part = jnp.where(keep[:, None] & keep[None, :], matrix * (1 + jitter * eye), eye)
-        arrays = part, jnp.where(keep, vector, 0)
+        arrays = _masked(matrix, keep, jitter), jnp.where(keep, vector, 0)
         return lax.platform_dependent(*arrays, cpu=sequential_vmap(_solved), default=_solved)
     if stacked or is_jax(matrix):
         return apply_inverse(inverse_factor(matrix, keep, jitter), vector)

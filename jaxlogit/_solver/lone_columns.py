@@ -42,9 +42,8 @@ class LoneColumns(NamedTuple):
             init = np.concatenate([init[..., np.r_[0, self.kept + 1]], merged], axis=-1)
         unpenalised = tuple(np.flatnonzero(ridge == 0).tolist())
         options = dataclasses.replace(options, unpenalised_columns=unpenalised)
-        return Inputs(
-            inputs.data._replace(x=inputs.data.x @ self.basis), Penalties(ridge), init
-        ), options
+        data = inputs.data._replace(x=inputs.data.x @ self.basis)
+        return Inputs(data, Penalties(ridge), init), options
 
     def expanded(self, solution: Solution, inputs: Inputs, options: Options) -> Solution:
         """On all columns. It is NOT_CONVERGED if a square left float64's range."""
